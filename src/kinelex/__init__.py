@@ -1,0 +1,44 @@
+"""Kinelex: from a robot policy's output to motor commands. Names load on first use, so importing is instant."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kinelex.actions import ActionSpace as ActionSpace
+    from kinelex.actions import Chunks as Chunks
+    from kinelex.actions import Dimension as Dimension
+    from kinelex.actions import Normalizer as Normalizer
+    from kinelex.actions import PlanarScene as PlanarScene
+    from kinelex.actions import load_space as load_space
+    from kinelex.analysis.health import inspect as inspect
+    from kinelex.base.errors import KinelexError as KinelexError
+    from kinelex.data import Dataset as Dataset
+    from kinelex.data import load_dataset as load_dataset
+    from kinelex.tokenizers import Tokenizer as Tokenizer
+    from kinelex.tokenizers import Tokens as Tokens
+    from kinelex.tokenizers import fit_tokenizer as fit_tokenizer
+    from kinelex.tokenizers import load_tokenizer as load_tokenizer
+    from kinelex.tokenizers import register_tokenizer as register_tokenizer
+    from kinelex.workflows.compare import compare as compare
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "actions": ["ActionSpace", "Chunks", "Dimension", "Normalizer", "PlanarScene", "load_space"],
+    "analysis.health": ["inspect"],
+    "base.errors": ["KinelexError"],
+    "data": ["Dataset", "load_dataset"],
+    "tokenizers": ["Tokenizer", "Tokens", "fit_tokenizer", "load_tokenizer", "register_tokenizer"],
+    "workflows.compare": ["compare"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kinelex' has no attribute {name!r}")
+    return getattr(import_module(f"kinelex.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

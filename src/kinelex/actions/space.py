@@ -1,0 +1,181 @@
+"""The action space: what each number of an action means."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self, get_args
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from kinelex.actions import rotations, units
+from kinelex.actions.rotations import RotationGroup
+from kinelex.base.arrays import Array, require_positive
+from kinelex.base.errors import KinelexError, listing
+
+Mode = Literal["absolute", "delta", "velocity"]
+Gripper = Literal["binary", "continuous"]
+
+
+class Dimension(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One number of an action. `None` means that nobody has declared it. Values are in `unit`."""
+
+    name: str
+    unit: str | None = None
+    mode: Mode | None = None
+    """A target, a change per step, or a rate."""
+    period: float | None = None
+    """The value wraps around after this much: 2 pi, 360, 4096."""
+    gripper: Gripper | None = None
+    open: float | None = None
+    closed: float | None = None
+    rotation: str | None = None
+    """The name shared by the dimensions that spell one rotation."""
+    convention: str | None = None
+    low: float | None = None
+    high: float | None = None
+    state: int | str | None = None
+    """The state column, by index or name, that measures what this dimension commands."""
+
+    def __post_init__(self) -> None:
+        if self.unit is not None:
+            force_setattr(self, "unit", units.symbol(self.unit))
+        if self.period is not None:
+            require_positive(self.period, f"The period of {self.name!r}")
+        for field in ("period", "open", "closed", "low", "high"):
+            if (value := getattr(self, field)) is not None:
+                self._require(math.isfinite(value), f"{field} is {value}; give a finite number or leave it out")
+                force_setattr(self, field, float(value))
+        for field, choices in ("mode", get_args(Mode)), ("gripper", get_args(Gripper)):
+            value = getattr(self, field)
+            self._require(value in (None, *choices), f"{field} is {value!r}; use one of {listing(choices)}")
+        if self.gripper == "binary" or (self.open, self.closed) != (None, None):
+            self._require(self.gripper is not None, "it has open or closed values; set gripper to binary or continuous")
+            self._require(len({self.open, self.closed} - {None}) == 2, "give different values for open and closed")
+        if self.low is not None and self.high is not None:
+            self._require(self.low <= self.high, f"low {self.low} is above high {self.high}; swap them")
+        self._require((self.rotation is None) == (self.convention is None), "give both rotation and convention")
+
+    def _require(self, condition: bool, problem: str) -> None:
+        if not condition:
+            raise KinelexError(f"Dimension {self.name!r}: {problem}.")
+
+
+class PlanarScene(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Declares that actions are (x, y) targets which move an object in a plane. Numbers are state columns."""
+
+    pose: tuple[int, int, int]
+    """The object's x, y and angle in radians."""
+    points: tuple[tuple[int, int], ...] = ()
+    """Other (x, y) positions in the same plane."""
+    one_goal: bool = False
+    """Every demonstration tries to leave the object in the same pose."""
+    symmetric: bool = False
+    """The object is its own mirror image about its own y axis."""
+
+
+class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The meaning of every dimension of an action, in order."""
+
+    dimensions: Sequence[Dimension]
+    scene: PlanarScene | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "dimensions", tuple(self.dimensions))
+        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise KinelexError(f"Several dimensions are named {listing(twice)}. Give each its own name.")
+        self.rotations()
+
+    @classmethod
+    def named(cls, names: Iterable[str] | int) -> Self:
+        """A space that knows its names, or only its width."""
+        names = [f"action_{i}" for i in range(names)] if isinstance(names, int) else names
+        return cls([Dimension(name) for name in names])
+
+    def __len__(self) -> int:
+        return len(self.dimensions)
+
+    @property
+    def names(self) -> list[str]:
+        return [dimension.name for dimension in self.dimensions]
+
+    def values(self, field: str) -> Array:
+        """One numeric field of every dimension, (D,), with NaN where it is undeclared."""
+        return np.array([getattr(dimension, field) for dimension in self.dimensions], dtype=np.float64)
+
+    def columns(self, *modes: Mode | None) -> list[int]:
+        """The dimensions, grippers aside, that have one of `modes`."""
+        return [i for i, d in enumerate(self.dimensions) if d.mode in modes and d.gripper is None]
+
+    def unit_groups(self) -> dict[str | None, list[int]]:
+        """The columns of each unit: the only ones whose errors may be pooled."""
+        groups: dict[str | None, list[int]] = {}
+        for i, dimension in enumerate(self.dimensions):
+            groups.setdefault(dimension.unit, []).append(i)
+        return groups
+
+    def rotations(self) -> dict[str, RotationGroup]:
+        """The declared rotations by name."""
+        groups = {}
+        for name in dict.fromkeys(d.rotation for d in self.dimensions if d.rotation is not None):
+            columns = [i for i, d in enumerate(self.dimensions) if d.rotation == name]
+            meanings = {(d.convention or "", d.unit, d.mode) for d in self.dimensions if d.rotation == name}
+            convention, unit, _ = meanings.pop()
+            width = rotations.width(convention)
+            if meanings or len(columns) != width or (width == 3 and unit is None):
+                raise KinelexError(
+                    f"Rotation {name!r} has {len(columns)} dimensions. As {convention} it needs {width}, "
+                    "all with one convention and mode and, for angles, one declared unit."
+                )
+            radians = units.factor((unit or "").partition("/")[0], "rad") if width == 3 else 1.0
+            groups[name] = RotationGroup(columns, convention, radians)
+        return groups
+
+    def difference(self, actions: Array, others: Array) -> Array:
+        """`actions - others`, (..., D): the short way round for periods, and between the nearest spellings of rotations.
+
+        A rotation in three numbers gives the rotation vector between the two, in its own unit.
+        """
+        result = np.asarray(np.subtract(actions, others, dtype=np.float64))
+        for i, dimension in enumerate(self.dimensions):
+            if dimension.period is not None:
+                result[..., i] = wrap(result[..., i], dimension.period)
+        for group in self.rotations().values():
+            new, old = np.broadcast_arrays(actions, others)
+            columns = group.columns
+            if len(columns) == 3 and self.dimensions[columns[0]].mode != "velocity":
+                between = group.read(new) * group.read(old).inv()
+                RotationGroup(columns, "rotvec", group.radians).write(between, result)
+            elif len(columns) == 4:
+                opposed = (new[..., columns] * old[..., columns]).sum(-1, keepdims=True) < 0
+                result[..., columns] = np.where(opposed, -new[..., columns], new[..., columns]) - old[..., columns]
+        return result
+
+    def mean(self, actions: Array) -> Array:
+        """The mean of `actions` (N, D), taken around the circle for periods and among rotations for rotations."""
+        result: Array = actions[0] + self.difference(actions, actions[0]).mean(0)
+        for group in self.rotations().values():
+            group.write(group.read(actions).mean(), result)
+        return result
+
+    def project(self, actions: Array) -> Array:
+        """The nearest valid actions, (..., D): binary grippers open or closed, quaternions of length 1."""
+        result = actions.copy()
+        for i, d in enumerate(self.dimensions):
+            if d.gripper == "binary" and d.open is not None and d.closed is not None:
+                result[..., i] = np.where(
+                    abs(result[..., i] - d.open) <= abs(result[..., i] - d.closed), d.open, d.closed
+                )
+        for columns in self.quaternions():
+            result[..., columns] = rotations.unit_vectors(result[..., columns])
+        return result
+
+    def quaternions(self) -> list[list[int]]:
+        """The columns of each quaternion."""
+        return [group.columns for group in self.rotations().values() if len(group.columns) == 4]
+
+
+def wrap(values: Array, period: float | Array, centre: float | Array = 0.0) -> Array:
+    """`values` moved by whole periods to within half a period of `centre`."""
+    return np.asarray(values - period * np.floor((values - centre) / period + 0.5))

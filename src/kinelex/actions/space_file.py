@@ -1,0 +1,64 @@
+"""Action spaces declared in a CSV, JSON or TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kinelex.actions.space import ActionSpace, Dimension
+from kinelex.base.errors import KinelexError, lookup, reading
+from kinelex.base.storage import PathLike, read_bytes, read_json
+
+MAX_BYTES = 1 << 20
+_NUMBERS = {"period", "open", "closed", "low", "high"}
+_KEYWORDS = {"mode", "gripper", "convention"}
+_FIELDS = {field: field for field in Dimension.__struct_fields__} | {"units": "unit", "min": "low", "max": "high"}
+
+
+def load_space(path: PathLike) -> ActionSpace:
+    """Read a table with one row a dimension, or JSON or TOML with a `dimensions` list and perhaps a `scene`."""
+    path = Path(path)
+    content = read_bytes(path, MAX_BYTES)
+    with reading(path):
+        if path.suffix.lower() == ".json":
+            document = read_json(path)
+        elif path.suffix.lower() == ".toml":
+            document = tomllib.loads(content.decode("utf-8-sig"))
+        else:
+            document = _rows(path)
+        document = {"dimensions": document} if isinstance(document, list) else document
+        document = {key.lower(): value for key, value in document.items()}
+        try:
+            rows = [_tidy(row) for row in document.get("dimensions", [])]
+            return msgspec.convert(document | {"dimensions": rows}, ActionSpace)
+        except (msgspec.ValidationError, KinelexError) as error:
+            raise KinelexError(f"{path} is not a valid action space: {error}") from error
+
+
+def _field(heading: str) -> str:
+    return lookup("action-space field", heading.strip().lower(), _FIELDS)
+
+
+def _rows(path: Path) -> list[dict[str, Any]]:
+    from kinelex.base.sheets import Sheet
+
+    sheet = Sheet(path)
+    columns = {}
+    for name, column in sheet.columns.items():
+        cells = column.to_pylist()
+        if _field(name) in _NUMBERS:
+            cells = [number if cell else "" for cell, number in zip(cells, sheet.numbers(name).tolist(), strict=True)]
+        elif _field(name) == "state":
+            cells = [int(cell) if cell.isdecimal() else cell for cell in cells]
+        columns[name] = cells
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _tidy(row: dict[str, Any]) -> dict[str, Any]:
+    fields = {_field(key): value for key, value in row.items() if value not in ("", None)}
+    fields = {key: str(value).strip().lower() if key in _KEYWORDS else value for key, value in fields.items()}
+    for key, choices in ("mode", ("absolute", "delta", "velocity")), ("gripper", ("binary", "continuous")):
+        if key in fields:
+            lookup(key, fields[key], dict.fromkeys(choices))
+    return fields

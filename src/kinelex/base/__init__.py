@@ -1,0 +1,1 @@
+"""What every layer shares: errors, array checks, stored formats, text tables and progress."""

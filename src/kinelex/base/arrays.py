@@ -1,0 +1,63 @@
+"""Array types, and the checks that guard every entrance."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kinelex.base.errors import KinelexError
+
+Array: TypeAlias = NDArray[Any]
+
+
+def as_floats(values: ArrayLike, what: str) -> Array:
+    """`values` as float32 if that is what they are, else as float64."""
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise KinelexError(f"{what} must be a rectangular array of numbers ({error}).") from error
+    if array.dtype.kind not in "fiub":
+        raise KinelexError(f"{what} must be real numbers, but have type {array.dtype}. Convert them to floats.")
+    return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+
+
+def first_not_finite(array: Array) -> tuple[int, ...] | None:
+    """The index of the first NaN or infinity, if there is one."""
+    finite = np.isfinite(array)
+    return None if finite.all() else tuple(int(i) for i in np.unravel_index(finite.argmin(), array.shape))
+
+
+def require_finite(array: Array, what: str) -> Array:
+    """Return `array`, unless it holds a NaN or an infinity."""
+    if (index := first_not_finite(array)) is not None:
+        raise KinelexError(
+            f"{what} must be finite, but the value at index {list(index)} is {spell(array[index])}. Repair or remove it."
+        )
+    return array
+
+
+def spell(value: float) -> str:
+    """A value that is not finite, as people write it."""
+    return "NaN" if math.isnan(value) else f"infinite ({value})"
+
+
+def require_count(value: object, what: str, least: int = 1, most: float = math.inf) -> int:
+    """Return `value`, unless it is not a whole number in `least..most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise KinelexError(f"{what} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
+def require_positive(value: object, what: str) -> float:
+    """Return `value`, unless it is not a finite number above zero."""
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise KinelexError(f"{what} must be a finite number above zero, not {value!r}.")
+    return float(value)
+
+
+def spread_indices(count: int, most: int) -> Array:
+    """At most `most` indices below `count`, evenly spread and in order."""
+    return np.arange(count) if count <= most else np.linspace(0, count - 1, most).round().astype(np.int64)

@@ -1,0 +1,72 @@
+"""The errors that a user can cause, and can fix."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class KinelexError(ValueError):
+    """A mistake in the input. The message names the value, the expectation and the remedy."""
+
+
+class DecodeError(KinelexError):
+    """Ids that spell no chunk."""
+
+
+class PrecisionError(KinelexError):
+    """A precision that a tokenizer cannot reach."""
+
+
+class KinelexWarning(UserWarning):
+    """Something in the data that deserves a look, though the result is right."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Join items for a message, shortening a long list."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest if names else "none"
+
+
+def lookup(kind: str, name: str, choices: Mapping[str, T]) -> T:
+    """Return `choices[name]`, or raise with the names that exist."""
+    if name in choices:
+        return choices[name]
+    hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), choices, n=1))
+    raise KinelexError(f"Unknown {kind} {name!r}; choose from: {listing(choices, 30)}.{hint}")
+
+
+@contextmanager
+def reading(file: object) -> Iterator[None]:
+    """Report whatever a parser raises as one error that names the file."""
+    try:
+        yield
+    except KinelexError:
+        raise
+    except FileNotFoundError as error:
+        raise KinelexError(f"{error.filename or file} does not exist. Check the path.") from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip()[:300]}"
+        raise KinelexError(
+            f"Cannot read {file} ({cause}). It may be cut off, damaged or of another format: copy or write it again."
+        ) from error
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Name the optional extra that provides an import that fails."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise KinelexError(
+            f"This needs the package {error.name!r}, from the {extra!r} extra: "
+            f'run pip install ".[{extra}]" in the Kinelex checkout.'
+        ) from error
+
+
+def printable(text: str) -> str:
+    """`text` with control characters written out, so that a terminal shows them and does not obey them."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)

@@ -1,0 +1,133 @@
+"""Stored things: one safetensors file with a versioned JSON header, replaced in one step."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from kinelex.base.arrays import Array
+from kinelex.base.errors import KinelexError, reading
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Tree: TypeAlias = dict[str, Any]
+"""Nested dictionaries whose leaves are arrays or JSON values."""
+
+MAX_TEXT_BYTES = 1 << 30
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield a draft path that becomes `path` if the block succeeds, and vanishes if it does not."""
+    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.draft{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise KinelexError(f"Cannot write {path} ({error.strerror or error}). Choose a writable folder.") from error
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file whole or not at all."""
+    with writing(path) as draft:
+        draft.write_bytes(content)
+
+
+def require_writable(folder: PathLike) -> None:
+    """Fail before long work if its results could not go into `folder`."""
+    nearest = next(path for path in (Path(folder).absolute(), *Path(folder).absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise KinelexError(f"Cannot write into {folder}: {nearest} is not a writable folder. Choose another.")
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """A whole file, unless it is past `limit` bytes."""
+    with reading(path):
+        if (size := path.stat().st_size) > limit:
+            raise KinelexError(f"{path} has {size:,} bytes, past the limit of {limit:,}. Check the file, or split it.")
+        return path.read_bytes()
+
+
+def read_json(path: Path) -> Any:
+    """The value in a JSON file."""
+    import json  # unlike msgspec, it takes the NaN and byte-order marks that real metadata holds
+
+    with reading(path):
+        return json.loads(read_bytes(path, 1 << 28))
+
+
+def to_json(record: object) -> bytes:
+    """Records, with any arrays in them, as indented JSON."""
+    return msgspec.json.format(msgspec.json.encode(record, enc_hook=lambda array: array.tolist())) + b"\n"
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of stored thing, kept as `<folder>/<kind>.safetensors`."""
+
+    kind: str
+    version: int
+
+    def path(self, folder: PathLike) -> Path:
+        return Path(folder) / f"{self.kind}.safetensors"
+
+    def save(self, folder: PathLike, tree: Tree) -> None:
+        arrays: dict[str, Array] = {}
+        content = msgspec.json.encode(_extract_arrays(tree, "", arrays)).decode()
+        header = {"format": f"kinelex.{self.kind}", "version": str(self.version), "content": content}
+        write_bytes(self.path(folder), safetensors.numpy.save(arrays, header | {"sha256": _digest(content, arrays)}))
+
+    def load(self, folder: PathLike) -> Tree:
+        path = self.path(folder)
+        if not path.is_file():
+            raise KinelexError(f"{folder} holds no saved {self.kind}: expected the file {path.name} in that folder.")
+        with reading(path), safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata()
+            if (header["format"], header["version"]) != (f"kinelex.{self.kind}", str(self.version)):
+                raise KinelexError(
+                    f"{path} is {header['format']} version {header['version']}, but this Kinelex reads "
+                    f"kinelex.{self.kind} version {self.version}. Upgrade Kinelex."
+                )
+            names = file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
+            if header["sha256"] != _digest(header["content"], arrays):
+                raise KinelexError(f"{path} is damaged: its checksum does not match. Restore it from a copy.")
+            tree: Tree = msgspec.json.decode(header["content"])
+            for name, array in arrays.items():
+                *parents, leaf = name.split("/")
+                branch = tree
+                for parent in parents:
+                    branch = branch[parent]
+                branch[leaf] = array
+            return tree
+
+
+def _extract_arrays(tree: Mapping[str, Any], prefix: str, arrays: dict[str, Array]) -> Tree:
+    """Move the arrays of `tree` into `arrays`, keyed by path, and return the rest."""
+    rest: Tree = {}
+    for key, value in tree.items():
+        if isinstance(value, np.ndarray):
+            arrays[prefix + key] = np.array(value, order="C")
+        else:
+            rest[key] = _extract_arrays(value, f"{prefix}{key}/", arrays) if isinstance(value, dict) else value
+    return rest
+
+
+def _digest(content: str, arrays: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256(content.encode())
+    for name in sorted(arrays):
+        digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode() + arrays[name].tobytes())
+    return digest.hexdigest()
