@@ -1,0 +1,237 @@
+"""A set of demonstrations. Actions are in memory; everything else is read when first asked for."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kinelex.actions import ActionSpace, Chunks, Resample
+from kinelex.base.arrays import Array, as_floats, first_not_finite, require_count, require_positive, spell
+from kinelex.base.errors import KinelexError, lookup
+
+Camera: TypeAlias = Callable[[Array], Iterable[Array]]
+"""Takes the frame numbers of one episode and yields their pictures, each (height, width, 3) uint8."""
+
+MAX_DIMS = 4096
+
+
+class Dataset:
+    """Episodes of actions, end to end.
+
+    Attributes:
+        actions: (N, D), in robot units.
+        episode_ends: (E,), where each episode ends, exclusive.
+        fps: The control rate in Hz, or `None` where nothing says what it is.
+        space: What the actions mean.
+        notes: Where the files disagreed with themselves, or a choice was made in reading them.
+
+    `states`, `tasks` and `timestamps` may be given as functions that return them; `cameras` as arrays or as `Camera`s.
+    """
+
+    def __init__(
+        self,
+        actions: ArrayLike,
+        episode_ends: ArrayLike | None = None,
+        fps: float | None = None,
+        states: ArrayLike | Callable[[], Array | None] | None = None,
+        space: ActionSpace | None = None,
+        *,
+        name: str = "arrays in memory",
+        state_names: Sequence[str] | None = None,
+        tasks: Sequence[str | None] | Callable[[], Sequence[str | None]] | None = None,
+        timestamps: ArrayLike | Callable[[], Array | None] | None = None,
+        cameras: Mapping[str, Array | Camera] | None = None,
+        absent_cameras: Sequence[str] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.name, self.absent_cameras, self.notes = name, list(absent_cameras), list(notes)
+        self.actions = as_floats(actions, "Actions")
+        if not self.actions.size:
+            raise KinelexError(f"{name} is empty: its actions have shape {self.actions.shape}. Record some episodes.")
+        if self.actions.ndim != 2 or self.actions.shape[1] > MAX_DIMS:
+            raise KinelexError(
+                f"Actions must have shape (frames, dims), with at most {MAX_DIMS} dims, but those of {name} have "
+                f"shape {self.actions.shape}."
+            )
+        count, dims = self.actions.shape
+        self.episode_ends = checked_ends([count] if episode_ends is None else episode_ends, count, name)
+        self.fps = None if fps is None else require_positive(fps, "The control rate (fps)")
+        self.space = ActionSpace.named(dims) if space is None else space
+        if len(self.space) != dims:
+            raise KinelexError(f"The action space has {len(self.space)} dimensions, but {name} has {dims}.")
+        self._require_finite(self.actions, "action", self.space.names)
+        self._states, self._state_names, self._tasks, self._timestamps = states, state_names, tasks, timestamps
+        self.cameras: dict[str, Camera] = {
+            key: camera if callable(camera) else partial(map, camera.__getitem__)
+            for key, camera in (cameras or {}).items()
+        }
+
+    @property
+    def episode_starts(self) -> Array:
+        return np.append(0, self.episode_ends[:-1])
+
+    @property
+    def episode_lengths(self) -> Array:
+        return np.diff(self.episode_ends, prepend=0)
+
+    @cached_property
+    def states(self) -> Array | None:
+        """(N, S): what the robot observed before each action, or `None`."""
+        values = self._states() if callable(self._states) else self._states
+        if values is None:
+            return None
+        states = as_floats(values, "States")
+        if states.ndim != 2 or len(states) != len(self.actions):
+            raise KinelexError(f"States must have shape ({len(self.actions)}, dims), but have shape {states.shape}.")
+        self._require_finite(states, "state", self._names_for(states))
+        return states
+
+    @property
+    def state_names(self) -> list[str]:
+        return [] if self.states is None else self._names_for(self.states)
+
+    @cached_property
+    def tasks(self) -> Sequence[str | None]:
+        """The task text of each episode."""
+        tasks = self._tasks() if callable(self._tasks) else self._tasks
+        if tasks is not None and len(tasks) != len(self.episode_ends):
+            raise KinelexError(f"Got {len(tasks)} tasks for {len(self.episode_ends)} episodes. Give one each.")
+        return [None] * len(self.episode_ends) if tasks is None else tasks
+
+    @cached_property
+    def timestamps(self) -> Array | None:
+        """(N,), in seconds, or `None`."""
+        values = self._timestamps() if callable(self._timestamps) else self._timestamps
+        return None if values is None else as_floats(values, "Timestamps")
+
+    def rate(self) -> float:
+        """`fps`, or an error that says how to give it."""
+        if self.fps is None:
+            raise KinelexError(
+                f"{self.name} does not store its control rate. Give it in Hz with --fps (fps= in Python)."
+            )
+        return self.fps
+
+    def default_horizon(self) -> int:
+        """The steps in one second."""
+        return max(1, round(self.rate()))
+
+    def rows(self, episode: int) -> Array:
+        """The frame numbers of one episode."""
+        require_count(episode, "The episode", 0, len(self.episode_ends) - 1)
+        return np.arange(self.episode_ends[episode - 1] if episode else 0, self.episode_ends[episode])
+
+    def iter_frames(self, camera: str, episode: int) -> Iterator[Array]:
+        """Decode one episode's pictures one at a time, each (height, width, 3) uint8."""
+        return iter(lookup("camera", camera, self.cameras)(self.rows(episode)))
+
+    def frames(self, camera: str, episode: int) -> Array:
+        """One episode's pictures, (T, height, width, 3) uint8."""
+        return np.stack(list(self.iter_frames(camera, episode)))
+
+    def chunks(self, horizon: int, *, stride: int = 1, pad: bool = False) -> Chunks:
+        """Windows (B, horizon, D) that never cross episodes.
+
+        With `pad`, a chunk starts at every frame; past the end targets are held, deltas are zero and `.mask` is false.
+        """
+        horizon, stride = require_count(horizon, "The horizon", most=100_000), require_count(stride, "The stride")
+        lengths = self.episode_lengths
+        counts = (np.maximum(lengths if pad else lengths - horizon + 1, 0) + stride - 1) // stride
+        if not counts.any():
+            raise KinelexError(
+                f"Every episode of {self.name} is shorter than the horizon of {horizon} steps: the longest has "
+                f"{lengths.max()}. Choose a shorter horizon."
+            )
+        offsets = np.repeat(self.episode_starts - (counts.cumsum() - counts) * stride, counts)
+        starts = offsets + np.arange(counts.sum()) * stride
+        return Chunks(self.actions, starts, np.repeat(self.episode_ends, counts), horizon, self.space)
+
+    def select(self, episodes: Iterable[int]) -> "Dataset":
+        """Only these episodes, in this order."""
+        chosen = list(episodes)
+        rows = np.concatenate([np.zeros(0, np.int64), *map(self.rows, chosen)])
+        return self._derive(self.actions[rows], self.episode_lengths[chosen], rows, chosen, self.fps)
+
+    def split(self) -> tuple["Dataset", "Dataset"]:
+        """Training and held-out episodes. See `held_out`."""
+        held = held_out(len(self.episode_ends))
+        return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
+
+    def resample(self, fps: float) -> "Dataset":
+        """The same motion at another rate. Each new frame keeps the latest observation before it."""
+        transform = Resample(self.space, self.rate(), fps)
+        episodes = [transform.apply(actions) for actions in np.split(self.actions, self.episode_ends[:-1])]
+        rows = [
+            np.minimum(start + (np.arange(len(episode)) * self.rate() / fps + 1e-9).astype(np.int64), end - 1)
+            for episode, start, end in zip(episodes, self.episode_starts, self.episode_ends, strict=True)
+        ]
+        return self._derive(np.concatenate(episodes), list(map(len, rows)), np.concatenate(rows), range(len(rows)), fps)
+
+    def _derive(
+        self, actions: Array, lengths: ArrayLike, rows: Array, episodes: Sequence[int], fps: float | None
+    ) -> "Dataset":
+        def through(camera: Camera) -> Camera:
+            return lambda frames: camera(rows[frames])
+
+        return Dataset(
+            actions,
+            np.cumsum(lengths),
+            fps,
+            lambda: None if self.states is None else self.states[rows],
+            self.space,
+            name=self.name,
+            state_names=self._state_names,
+            tasks=lambda: [self.tasks[episode] for episode in episodes],
+            timestamps=lambda: None if self.timestamps is None or fps != self.fps else self.timestamps[rows],
+            cameras={key: through(camera) for key, camera in self.cameras.items()},
+            absent_cameras=self.absent_cameras,
+            notes=self.notes,
+        )
+
+    def _names_for(self, states: Array) -> list[str]:
+        if self._state_names is not None and len(self._state_names) == states.shape[1]:
+            return list(self._state_names)
+        return [f"state_{i}" for i in range(states.shape[1])]
+
+    def _require_finite(self, values: Array, what: str, names: Sequence[str]) -> None:
+        if (index := first_not_finite(values)) is not None:
+            episode = int(np.searchsorted(self.episode_ends, index[0], side="right"))
+            raise KinelexError(
+                f"{self.name}: the {what} {names[index[1]]!r} is {spell(values[index])} at episode {episode}, frame "
+                f"{index[0] - self.episode_starts[episode]}. Values must be finite: repair it, or leave the episode "
+                "out with --episodes."
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset({self.name!r}, episodes={len(self.episode_ends)}, actions={self.actions.shape}, fps={self.fps})"
+        )
+
+
+def held_out(episodes: int) -> Array:
+    """(episodes,), true where `index % 5 == 3`; with two or three episodes, for the last."""
+    if episodes < 2:
+        raise KinelexError(
+            "One episode is too little: figures are measured on held-out episodes, so at least 2 are needed, and 10 "
+            "or more are better. `kinelex inspect` and `kinelex fit` work on one."
+        )
+    return np.asarray(np.arange(episodes) % 5 == min(3, episodes - 1))
+
+
+def checked_ends(values: ArrayLike, count: int, where: object) -> Array:
+    """Episode ends as int64, unless they fail to cut `count` frames into episodes."""
+    ends = as_floats(values, "episode_ends")
+    if (
+        ends.ndim != 1
+        or not ends.size
+        or (ends % 1).any()
+        or (np.diff(ends, prepend=0) <= 0).any()
+        or ends[-1] != count
+    ):
+        raise KinelexError(
+            f"{where}: episode_ends must be whole numbers that rise to the number of frames, {count}, but they are "
+            f"{np.array2string(np.asarray(values), threshold=12)}."
+        )
+    return ends.astype(np.int64)

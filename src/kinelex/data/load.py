@@ -1,0 +1,156 @@
+"""`load_dataset`: recognise the format, and hand its reader's tables to the assembler."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from kinelex.actions import ActionSpace, load_space
+from kinelex.base.errors import KinelexError, listing, reading
+from kinelex.base.storage import PathLike
+from kinelex.data import hub
+from kinelex.data.assemble import Choices, assemble
+from kinelex.data.columns import natural
+from kinelex.data.dataset import Dataset
+from kinelex.data.readers import Source, arrays
+from kinelex.data.table import MAX_DEPTH, Recording
+
+MAX_FILES = 1_000_000
+SPACE_FILES = {f"action_space.{suffix}" for suffix in ("csv", "tsv", "json", "toml")}
+_PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
+_READERS = {  # in the order of preference, for a folder that holds several kinds
+    "parquet": (".parquet", ".pq"),
+    "arrow": (".arrow", ".feather"),
+    "hdf5": (".hdf5", ".h5", ".hdf"),
+    "rlds": (".tfrecord",),
+    "zarr": (".zarr", ".zip"),
+    "arrays": (".npz", ".npy"),
+    "csv": (".csv", ".tsv"),
+}
+
+
+def load_dataset(
+    path: PathLike | Mapping[str, Any] | Any,
+    fps: float | None = None,
+    *,
+    space: ActionSpace | PathLike | None = None,
+    action: str | Sequence[str] | None = None,
+    state: str | Sequence[str] | None = None,
+    episode_column: str | None = None,
+    episodes: Sequence[int] | None = None,
+    split: str | None = None,
+    exclude: str | Sequence[str] = (),
+) -> Dataset:
+    """Open demonstrations, without changing them and without decoding video.
+
+    Args:
+        path: A file, a folder, a Hub name ("owner/name"), or arrays: (N, D), a list of episodes, or a dictionary.
+        fps: The control rate in Hz, where the data does not store it.
+        space: What the actions mean, or a file that declares it. By default, an `action_space.*` in the folder.
+        action: The action column, or several, or a pattern, where the name is not a usual one.
+        state: The same for the state; "" reads none.
+        episode_column: The column that numbers the episodes.
+        episodes: Keep only these, by position.
+        split: The RLDS split or robomimic mask to read.
+        exclude: Leave out files whose path below `path` matches one of these patterns.
+    """
+    if isinstance(path, str | os.PathLike):
+        fetch = hub.fetcher(path) if isinstance(path, str) else None
+        root = Path(path).expanduser() if fetch is None else fetch(hub.ROW_FILES)
+        name = root.resolve().name if fetch is None else str(path)
+        files = _files(root, [exclude] if isinstance(exclude, str) else exclude)
+        declared = [file for file in files if file.name.lower() in SPACE_FILES and file != root]
+        if space is None and len(declared) > 1:
+            raise KinelexError(f"Several files declare the action space: {listing(declared)}. Choose with --space.")
+        space = declared[0] if space is None and declared else space
+        skipped = [*declared, *([Path(space)] if isinstance(space, str | os.PathLike) else [])]
+        files = [
+            file for file in files if not any(file.name == other.name and file.samefile(other) for other in skipped)
+        ]
+        recording = _read(Source(root, files, split, fetch))
+    else:
+        name, recording = "arrays in memory", arrays.in_memory(path)
+    if isinstance(space, str | os.PathLike):
+        space = load_space(space)
+    choices = Choices(fps=fps, space=space, action=action, state=state, episode=episode_column, episodes=episodes)
+    return assemble(recording, name, choices)
+
+
+def _files(root: Path, exclude: Sequence[str]) -> list[Path]:
+    """The files and zarr stores at or below `root`, in natural order, without hidden ones."""
+    if not root.exists():
+        raise KinelexError(f"{root} does not exist. Give a dataset's file or folder, or a Hub name as hf://owner/name.")
+    if root.is_file() or _is_zarr(root):
+        return [root]
+    found: list[str] = []
+    visited = set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        if len(found) > MAX_FILES or len(Path(folder).relative_to(root).parts) > MAX_DEPTH:
+            raise KinelexError(
+                f"{root} is past the limit of {MAX_FILES:,} files or {MAX_DEPTH} levels. Name a subfolder."
+            )
+        stores = [name for name in folders if _is_zarr(Path(folder, name))]
+        folders[:] = [name for name in folders if name not in stores and not name.startswith((".", "__MACOSX"))]
+        found += [f"{folder}/{name}" for name in names + stores if not name.startswith((".", "~$"))]
+    for pattern in exclude:
+        kept = [file for file in found if not fnmatchcase(file.removeprefix(str(root)), f"*{pattern}*")]
+        if len(kept) == len(found):
+            raise KinelexError(f"--exclude {pattern!r} matches no file below {root}. Check its spelling.")
+        found = kept
+    return [Path(file) for file in sorted(found, key=natural)]
+
+
+def _is_zarr(folder: Path) -> bool:
+    return (folder / ".zgroup").exists() or (folder / "zarr.json").exists()
+
+
+def _suffix(file: Path) -> str:
+    return ".tfrecord" if ".tfrecord" in file.name else file.suffix.lower() or (".zarr" if file.is_dir() else "")
+
+
+def _read(source: Source) -> Recording:
+    root = source.root
+    if (root / "meta" / "info.json").exists():
+        return _reader("lerobot")(source)
+    by_suffix: dict[str, list[Path]] = {}
+    for file in source.files:
+        by_suffix.setdefault(".zarr" if file == root and root.is_dir() else _suffix(file), []).append(file)
+    by_suffix[".csv"] = by_suffix.get(".csv", []) + [
+        f for f in source.files if f == root and _suffix(f) in (".txt", ".log")
+    ]
+    by_suffix[".zip"] = [file for file in by_suffix.get(".zip", []) if file == root]
+    kinds = {kind: [f for s in suffixes for f in by_suffix.get(s, [])] for kind, suffixes in _READERS.items()}
+    for kind, files in kinds.items():
+        if files:
+            if source.split is not None and kind not in ("rlds", "hdf5"):
+                raise KinelexError(
+                    f"--split {source.split!r} applies to RLDS and robomimic data. Open the split's own folder."
+                )
+            recording = _reader(kind)(source._replace(files=sorted(files, key=natural)))
+            if others := [file.name for other in kinds if other != kind for file in kinds[other]]:
+                recording.notes.append(f"Only the {kind} files were read, not: {listing(others, 5)}.")
+            return recording
+    if pickles := [file for file in source.files if file.suffix.lower() in _PICKLES]:
+        raise KinelexError(f"{pickles[0]} is a pickle, and loading one can run code. Save its arrays with numpy.savez.")
+    suffixes = listing((suffix for suffixes in _READERS.values() for suffix in suffixes), 20)
+    raise KinelexError(
+        f"Found no demonstrations in {root}: it is empty or of an unknown format. Kinelex reads LeRobot folders and {suffixes}."
+    )
+
+
+def _reader(kind: str) -> Callable[[Source], Recording]:
+    """Readers load on demand, since each brings its own library."""
+
+    def read(source: Source) -> Recording:
+        module = import_module(f"kinelex.data.readers.{kind}")
+        with reading(source.root):
+            recording: Recording = module.read(source)
+        return recording
+
+    return read
