@@ -1,0 +1,39 @@
+"""What every benchmark shares: the real datasets, their split and scaling, and the clock."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+import kinelex
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+DATASETS = {"pusht.zarr": 16, "aloha_transfer_cube": 50, "aloha_insertion": 50, "g1": 30, "dobot_cr5": 10}
+
+
+def protocol_chunks(name, horizon=None):
+    """Training and held-out chunks: q01..q99 of the training episodes is -1..1, clipped to ±3."""
+    train, held = kinelex.load_dataset(SHARED / "data" / name).split()
+    low, high = np.quantile(train.actions.astype(float), [0.01, 0.99], axis=0)
+    flat = low == high
+    low, high = np.where(flat, train.actions.min(0), low), np.where(flat, train.actions.max(0), high)
+    half = np.where(high > low, (high - low) / 2, 1)
+    parts = (np.asarray(part.chunks(horizon or DATASETS[name])) for part in (train, held))
+    return [((chunks - (low + high) / 2) / half).clip(-3, 3) for chunks in parts]
+
+
+def best_times(*jobs, rounds=5, calls=1):
+    """Each job's best seconds a call. The jobs take turns, so that they meet the same load."""
+    best = [np.inf] * len(jobs)
+    for _ in range(rounds + 1):
+        for i, job in enumerate(jobs):
+            start = time.perf_counter()
+            for _ in range(calls):
+                job()
+            best[i] = min(best[i], (time.perf_counter() - start) / calls)
+    return best
+
+
+def print_row(*cells, header=False):
+    """One line of a Markdown table."""
+    print("| " + " | ".join(map(str, cells)) + " |" + ("\n" + "|---" * len(cells) + "|") * header, flush=True)

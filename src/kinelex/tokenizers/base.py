@@ -1,0 +1,265 @@
+"""The tokenizer interface: checks, normalising and batching around each tokenizer's own two steps."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kinelex.actions import ActionSpace, Chunks, Normalizer
+from kinelex.base.arrays import Array, as_floats, first_not_finite, require_count, spell
+from kinelex.base.errors import DecodeError, KinelexError, PrecisionError
+from kinelex.base.storage import Format, PathLike, Tree
+from kinelex.tokenizers.grammar import FixedGrammar, Grammar
+from kinelex.tokenizers.precision import Precision
+from kinelex.tokenizers.tokens import Tokens
+
+T = TypeVar("T")
+FORMAT = Format("tokenizer", version=1)
+BLOCK_VALUES = 1 << 17
+"""Chunks are processed in blocks of about this many values, which stay in the processor's cache."""
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What `fit_tokenizer` hands to a tokenizer's `fit`."""
+
+    chunks: Array
+    """An even sample of the chunks, (B, H, D), in robot units and recorded order."""
+    low: Array
+    high: Array
+    """The extremes of all the chunks, each (D,)."""
+    space: ActionSpace
+    normalizer: Normalizer
+    precision: Precision | None
+    vocab_size: int | None
+
+    @property
+    def common(self) -> dict[str, Any]:
+        """The fields that every tokenizer has, apart from its vocabulary size."""
+        precision = self.precision
+        tolerance = precision.target if precision is not None and precision.kind == "tolerance" else None
+        return {
+            "horizon": self.chunks.shape[1],
+            "space": self.space,
+            "normalizer": self.normalizer,
+            "tolerance": tolerance,
+        }
+
+    def require_met(self, tokenizer: "Tokenizer") -> None:
+        """Refuse a tokenizer with a fixed rule if it misses the precision, here or at the data's extremes."""
+        if self.precision is not None:
+            extremes = np.stack([self.low, self.high])[:, None].repeat(tokenizer.horizon, 1)
+            bounded = self.precision.kind == "tolerance"
+            errors = tokenizer.errors(np.concatenate([self.chunks, extremes]) if bounded else self.chunks)
+            if self.precision.excess(errors) > 1:
+                self.precision.refuse(tokenizer.name, errors, "use bins or cascade: this tokenizer's rule is fixed")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Tokenizer(ABC):
+    """Turns chunks (B, horizon, dims) in robot units into ids from `first_id` up to `vocab_size`, and back.
+
+    A subclass is a frozen dataclass whose own fields are arrays or JSON values; they are what is saved.
+    """
+
+    name: ClassVar[str]
+    horizon: int
+    space: ActionSpace
+    normalizer: Normalizer
+    vocab_size: int
+    tolerance: Array | None = None
+    """(D,): if set, `encode` raises rather than give ids that decode further from the chunk than this."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, request: Request) -> Self:
+        """Fit to the request's chunks. A subclass's own options are further keyword arguments."""
+
+    @abstractmethod
+    def encode_normalized(self, chunks: Array) -> Tokens:
+        """Encode finite, normalised chunks (B, H, D)."""
+
+    @abstractmethod
+    def decode_normalized(self, tokens: Tokens) -> Array:
+        """Decode ids from the vocabulary to normalised chunks (B, H, D), with NaN for rows that spell none."""
+
+    @property
+    def dims(self) -> int:
+        return len(self.space)
+
+    @property
+    def first_id(self) -> int:
+        return 0
+
+    @property
+    def length(self) -> int | None:
+        """The ids in every sequence, or `None` if that varies."""
+        return self.horizon * self.dims
+
+    def grammar(self, batch: int = 1) -> Grammar:
+        """The grammar of `batch` empty sequences."""
+        return FixedGrammar(batch, self.vocab_size, np.full(self.length or 0, self.vocab_size), self.first_id)
+
+    def explain(self, ids: list[int]) -> str:
+        """Why `ids` spell no chunk."""
+        return f"expected {self.length} ids that the grammar allows, but got {len(ids)}"
+
+    def encode(self, chunks: Chunks | ArrayLike, *, max_tokens: int | None = None) -> Tokens:
+        """Ids for chunks (B, H, D), or for one chunk (H, D) as a batch of one.
+
+        A sequence longer than `max_tokens` raises, unless the tokenizer can shorten it and still decode.
+        """
+        batch = chunks if isinstance(chunks, Chunks) else as_floats(chunks, "Chunks")
+        shape = batch.shape
+        if len(shape) not in (2, 3) or shape[-2:] != (self.horizon, self.dims):
+            raise KinelexError(f"This tokenizer takes chunks of shape (B, {self.horizon}, {self.dims}), not {shape}.")
+        rows = batch if len(shape) == 3 else batch[None]
+        parts = self._in_blocks(len(rows), lambda block: self._encode_block(np.asarray(rows[block]), block.start))
+        tokens = parts[0] if len(parts) == 1 else Tokens.join(parts)
+        if max_tokens is None or tokens.ids.shape[1] <= require_count(max_tokens, "max_tokens"):
+            return tokens
+        return self._shorten(tokens, max_tokens)
+
+    def decode(self, tokens: Any) -> Array:
+        """Chunks (B, H, D) in robot units, from `Tokens` or a list of id lists. Malformed ids raise."""
+        batch = Tokens.of(tokens)
+        chunks, valid = self.try_decode(batch)
+        if not valid.all():
+            row = int(valid.argmin())
+            raise DecodeError(
+                f"Row {row} spells no {self.horizon} x {self.dims} chunk: {self.explain(batch[row])}. "
+                "Sample under tokenizer.grammar(), or use try_decode() to flag such rows."
+            )
+        return chunks
+
+    def try_decode(self, tokens: Any) -> tuple[Array, Array]:
+        """Chunks (B, H, D) and which of them are valid, (B,). Malformed rows are NaN; foreign ids still raise."""
+        batch = Tokens.of(tokens)
+        if len(batch) <= self._block_rows:
+            chunks = self._decode_block(batch, 0)
+        else:
+            chunks = np.empty((len(batch), self.horizon, self.dims))
+            self._in_blocks(
+                len(batch), lambda rows: np.copyto(chunks[rows], self._decode_block(batch.take(rows), rows.start))
+            )
+        return chunks, ~np.isnan(chunks[:, 0, 0])
+
+    def errors(self, chunks: Array) -> Array:
+        """Decoded minus original, (B, H, D), in robot units, whether or not it keeps to `tolerance`."""
+        return np.asarray(self._decode_block(self.encode_normalized(self._normalize(chunks)), 0) - chunks)
+
+    def save(self, folder: PathLike) -> None:
+        """Write `tokenizer.safetensors`, which holds the action space and the normaliser too."""
+        FORMAT.save(folder, self.state())
+
+    def state(self) -> Tree:
+        """Everything that `restore_tokenizer` needs, as plain data."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return own | {
+            "name": self.name,
+            "space": msgspec.to_builtins(self.space),
+            "normalizer": dict(vars(self.normalizer)),
+        }
+
+    def _shorten(self, tokens: Tokens, budget: int) -> Tokens:
+        lengths = tokens.summary(budget)
+        raise KinelexError(
+            f"{lengths.over_budget:.0%} of the chunks need more than max_tokens={budget}: p50 is {lengths.p50:g}, p99 "
+            f"{lengths.p99:g} and the largest {lengths.max}. Raise the budget, fit more coarsely, or use cascade."
+        )
+
+    def _encode_block(self, chunks: Array, first: int) -> Tokens:
+        if (index := first_not_finite(chunks)) is not None:
+            raise KinelexError(
+                f"Chunk {first + index[0]} is {spell(chunks[index])} at step {index[1]} of "
+                f"{self.space.names[index[2]]!r}. Actions must be finite: repair or remove it."
+            )
+        if self._projects:
+            self._require_switched(chunks, first)
+        tokens = self.encode_normalized(self._normalize(chunks))
+        if self.tolerance is not None:
+            errors = abs(self._decode_block(tokens, first) - chunks)
+            if (beyond := errors > self.tolerance * (1 + 1e-9)).any():
+                row, step, i = np.argwhere(beyond)[0]
+                raise PrecisionError(
+                    f"Chunk {first + row} would come back {errors[row, step, i]:.3g} off on {self.space.names[i]!r} "
+                    f"(value {chunks[row, step, i]:g}), past the tolerance of {self.tolerance[i]:g}. Fit on data like "
+                    "it, or use cascade, which keeps its tolerance on any valid action."
+                )
+        return tokens
+
+    def _require_switched(self, chunks: Array, first: int) -> None:
+        for i, d in enumerate(self.space.dimensions):
+            if d.gripper == "binary" and d.open is not None and d.closed is not None:
+                values = chunks[..., i]
+                if (
+                    between := np.minimum(abs(values - d.open), abs(values - d.closed)) > 0.01 * abs(d.open - d.closed)
+                ).any():
+                    raise KinelexError(
+                        f"{d.name!r} is declared binary ({d.open:g} or {d.closed:g}), but chunk "
+                        f"{first + between.any(1).argmax()} holds {values[between][0]:g}. Declare it continuous."
+                    )
+
+    def _decode_block(self, tokens: Tokens, first: int) -> Array:
+        ids, lowest = tokens.ids, self.first_id
+        foreign = (ids - lowest).view(np.uint64) >= self.vocab_size - lowest
+        if foreign.any() and (foreign := foreign & tokens.mask).any():
+            row, position = np.argwhere(foreign)[0]
+            raise DecodeError(
+                f"Id {ids[row, position]} (row {first + row}, position {position}) is outside this tokenizer's "
+                f"vocabulary, {lowest} to {self.vocab_size - 1}. Check that it came from this tokenizer."
+            )
+        chunks = self.decode_normalized(tokens)
+        if self._scaled:
+            chunks = self.normalizer.invert(chunks)
+        if self._projects:
+            valid = ~np.isnan(chunks[:, 0, 0])
+            for columns in self.space.quaternions():
+                valid &= chunks[..., columns].any(-1).all(-1)
+            chunks[valid], chunks[~valid] = self.space.project(chunks[valid]), np.nan
+        return chunks
+
+    def _normalize(self, chunks: Array) -> Array:
+        return self.normalizer.apply(chunks) if self._scaled else chunks
+
+    def _in_blocks(self, count: int, work: Callable[[slice], T]) -> list[T]:
+        blocks = [slice(start, start + self._block_rows) for start in range(0, max(count, 1), self._block_rows)]
+        if len(blocks) < 2 or (threads := thread_count()) == 1:
+            return [work(block) for block in blocks]
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(work, blocks))
+
+    @cached_property
+    def _block_rows(self) -> int:
+        return max(1, BLOCK_VALUES // (self.horizon * self.dims))
+
+    @cached_property
+    def _scaled(self) -> bool:
+        return not self.normalizer.is_identity
+
+    @cached_property
+    def _projects(self) -> bool:
+        return any(d.gripper == "binary" for d in self.space.dimensions) or bool(self.space.quaternions())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(horizon={self.horizon}, dims={self.dims}, vocab_size={self.vocab_size})"
+
+
+def thread_count() -> int:
+    """Threads for large batches: `OMP_NUM_THREADS` if it is set, else the cores, up to 8."""
+    return max(1, int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or min(os.cpu_count() or 1, 8)))
+
+
+def fixed_length_ids(tokens: Tokens, length: int, fill: int = 0) -> tuple[Array, Array]:
+    """Ids (B, length), with `fill` for the rows of another length; and which rows had the right one, (B,)."""
+    valid = tokens.lengths == length
+    if tokens.ids.shape[1] < length:
+        return np.full((len(tokens), length), fill), valid
+    return tokens.ids[:, :length] if valid.all() else np.where(valid[:, None], tokens.ids[:, :length], fill), valid

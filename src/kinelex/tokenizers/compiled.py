@@ -1,0 +1,20 @@
+"""Numba's decorators, with the project's settings. Kernels take their work space as arguments and allocate nothing."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+F = TypeVar("F", bound=Callable[..., object])
+_SETTINGS = {"error_model": "numpy", "_nrt": False}  # without reference counts, calls between kernels cost nothing
+
+
+def kernel(function: F) -> F:
+    """Compile a loop that Python calls, on first use, and keep the machine code on disk."""
+    return cast(F, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_SETTINGS)(function))
+
+
+def helper(function: F) -> F:
+    """Mark a function that only kernels call."""
+    return cast(F, register_jitable(forceinline=True, no_cfunc_wrapper=True, **_SETTINGS)(function))

@@ -1,0 +1,109 @@
+"""Tokenizers by name: fitting, loading, and registering your own."""
+
+import inspect
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kinelex.actions import ActionSpace, Chunks, Normalizer
+from kinelex.base.arrays import require_count, require_finite
+from kinelex.base.errors import KinelexError, lookup, reading
+from kinelex.base.storage import PathLike, Tree
+from kinelex.tokenizers.base import FORMAT, Request, Tokenizer
+from kinelex.tokenizers.bins import Bins
+from kinelex.tokenizers.bspline import BSpline
+from kinelex.tokenizers.cascade import Cascade
+from kinelex.tokenizers.fast import Fast, load_published
+from kinelex.tokenizers.openvla import OpenVLA
+from kinelex.tokenizers.precision import Precision
+from kinelex.tokenizers.rt1 import RT1
+
+T = TypeVar("T", bound=type[Tokenizer])
+TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Bins, RT1, OpenVLA, Fast, BSpline, Cascade)}  # type: ignore[type-abstract]
+MOST_VOCABULARY = 1 << 20
+MOST_HORIZON = 2000
+SAMPLE_VALUES = 12_000_000
+SAMPLE_CHUNKS = 50_000
+"""A fit sees every frame's range, but at most this many values and chunks, evenly spread."""
+
+
+def register_tokenizer(kind: T) -> T:
+    """Class decorator: makes a `Tokenizer` subclass known by its `name`, to `fit_tokenizer` and `compare`."""
+    TOKENIZERS[kind.name] = kind
+    return kind
+
+
+def fit_tokenizer(
+    name: str,
+    chunks: Chunks | ArrayLike,
+    *,
+    vocab_size: int | None = None,
+    tolerance: ArrayLike | None = None,
+    rmse: ArrayLike | None = None,
+    normalize: str | Normalizer = "quantile",
+    space: ActionSpace | None = None,
+    **options: Any,
+) -> Tokenizer:
+    """Fit a tokenizer to chunks (B, H, D).
+
+    Args:
+        name: bins, rt1, openvla, fast, bspline, cascade, or one that you registered.
+        vocab_size: The most ids to use.
+        tolerance: The largest error allowed, in the units of `chunks`: one number, or one a dimension.
+        rmse: The RMS error allowed instead: one number for all dimensions of a unit together, or one a dimension.
+        normalize: quantile, minmax, zscore, none (the chunks are normalised already), or a `Normalizer`.
+        space: What the dimensions mean, for chunks that are a plain array.
+        options: The tokenizer's own, such as `scale` for fast.
+    """
+    kind = lookup("tokenizer", name, TOKENIZERS)
+    for option in options:
+        lookup(f"option of {name}", option, dict(list(inspect.signature(kind.fit).parameters.items())[1:]))
+    batch = Chunks.of(chunks, space)
+    count, horizon, dims = batch.shape
+    require_count(horizon, "The horizon", most=MOST_HORIZON)
+    if not count:
+        raise KinelexError("There are no chunks to fit on: the batch is empty.")
+    if vocab_size is not None:
+        vocab_size = require_count(vocab_size, "vocab_size", 2, MOST_VOCABULARY)
+    frames = batch.frames()
+    require_finite(frames if isinstance(chunks, Chunks) else frames.reshape(batch.shape), "Chunks")
+    if not batch.mask.all():  # padding stops deltas, which the frames may never do
+        frames = np.concatenate([frames, batch[int((batch.stops - batch.starts).argmin())]])
+    normalizer = (
+        normalize if isinstance(normalize, Normalizer) else Normalizer.fit(frames, normalize, batch.space.names)
+    )
+    sample = np.asarray(batch.sample(min(SAMPLE_CHUNKS, max(64, SAMPLE_VALUES // (horizon * dims)))))
+    low, high = frames.min(0).astype(np.float64), frames.max(0).astype(np.float64)
+    precision = Precision.parse(tolerance, rmse, batch.space, frames)
+    return kind.fit(Request(sample, low, high, batch.space, normalizer, precision, vocab_size), **options)
+
+
+def load_tokenizer(
+    folder: PathLike, *, horizon: int | None = None, dims: int | None = None, normalize: Normalizer | None = None
+) -> Tokenizer:
+    """Load what `Tokenizer.save` wrote, or a published FAST folder. No code in the folder is run.
+
+    A published folder takes chunks of `horizon` x `dims` that are normalised already, unless you give `normalize`.
+    """
+    if not FORMAT.path(folder).exists() and (Path(folder) / "processor_config.json").exists():
+        return load_published(Path(folder), horizon, dims, normalize)
+    with reading(FORMAT.path(folder)):
+        tokenizer = restore_tokenizer(FORMAT.load(folder))
+    if horizon not in (None, tokenizer.horizon) or dims not in (None, tokenizer.dims) or normalize is not None:
+        raise KinelexError(
+            f"{folder} was fitted for horizon {tokenizer.horizon} and {tokenizer.dims} dims with its own normaliser, "
+            f"but got horizon={horizon}, dims={dims}, normalize={normalize}. Leave these out, or fit again."
+        )
+    return tokenizer
+
+
+def restore_tokenizer(state: Tree) -> Tokenizer:
+    """The inverse of `Tokenizer.state`."""
+    fields = state | {
+        "space": msgspec.convert(state["space"], ActionSpace),
+        "normalizer": Normalizer(**state["normalizer"]),
+    }
+    return lookup("tokenizer (register your own before loading it)", fields.pop("name"), TOKENIZERS)(**fields)
