@@ -1,0 +1,1 @@
+"""Health, precision, length, ambiguity and the recommendation, as plain records."""

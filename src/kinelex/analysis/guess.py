@@ -1,0 +1,76 @@
+"""What undeclared dimensions seem to mean. A guess is shown as one, and never reaches a tokenizer or a policy."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from kinelex.actions import ActionSpace, Dimension
+from kinelex.actions.relative import state_columns
+from kinelex.actions.space import Mode
+from kinelex.base.arrays import Array, spread_indices
+from kinelex.data import Dataset
+
+SAMPLE = 20_000
+_NAMED_MODES: dict[Mode, str] = {
+    "velocity": r"(^|[._ ])(vel|velocity|speed)($|[._ ])",
+    "delta": r"(^|[._ ])(delta|d[xyz]|dr[xyz])($|[._ ])",
+    "absolute": r"(^|[._ ])(pos|position)($|[._ ])",
+}
+
+
+@dataclass(frozen=True)
+class Guess:
+    """What is guessed about one dimension, beyond what is declared."""
+
+    mode: Mode | None
+    state: int | None
+    gripper: bool
+
+
+def guess_meanings(data: Dataset) -> list[Guess]:
+    """From names, and from how each dimension follows the state."""
+    rows = spread_indices(len(data.actions), SAMPLE)
+    actions = data.actions[rows].astype(np.float64)
+    states = np.zeros((len(rows), 0)) if data.states is None else data.states[rows].astype(np.float64)
+    follows = _correlations(actions, states)
+    moves = np.zeros_like(follows)
+    if data.states is not None:
+        inner = rows[~np.isin(rows + 1, data.episode_ends)]
+        moves = _correlations(data.actions[inner], data.states[inner + 1] - data.states[inner])
+    guesses = []
+    for i, (dimension, column) in enumerate(
+        zip(data.space.dimensions, state_columns(data.space, data.state_names), strict=True)
+    ):
+        gaps = np.sqrt(np.mean((states - actions[:, i, None]) ** 2, axis=0))
+        near = (gaps < 0.6 * actions[:, i].std()) & (follows[i] > 0.8)
+        if column is None and near.any():
+            column = i if i < len(near) and near[i] else int(np.where(near, gaps, np.inf).argmin())
+        mode = next((mode for mode, words in _NAMED_MODES.items() if re.search(words, dimension.name.lower())), None)
+        two_levels = len(np.unique(actions[:, i])) == 2
+        if mode is None and (two_levels or (column is not None and near[column])):
+            mode = "absolute"
+        elif mode is None and moves[i].max(initial=0) > max(0.5, follows[i].max(initial=0)):
+            mode = "delta"
+        gripper = dimension.gripper is None and (two_levels or "grip" in dimension.name.lower())
+        tracked = column if (dimension.mode or mode) == "absolute" else None
+        guesses.append(Guess(None if dimension.mode else mode, tracked, gripper))
+    return guesses
+
+
+def assumed_space(space: ActionSpace, guesses: list[Guess]) -> ActionSpace:
+    """`space` completed for measuring what-ifs: with the guesses, and absolute where there is none."""
+
+    def completed(dimension: Dimension, guess: Guess) -> Dimension:
+        gripper = dimension.gripper or ("continuous" if guess.gripper else None)
+        return replace(dimension, mode=dimension.mode or guess.mode or "absolute", state=guess.state, gripper=gripper)
+
+    return ActionSpace([completed(*pair) for pair in zip(space.dimensions, guesses, strict=True)])
+
+
+def _correlations(first: Array, second: Array) -> Array:
+    if not len(first):
+        return np.zeros((first.shape[1], second.shape[1]))
+    first, second = ((values - values.mean(0)) / (values.std(0) + 1e-12) for values in (first, second))
+    return np.asarray(first.T @ second / len(first))

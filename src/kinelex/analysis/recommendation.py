@@ -1,0 +1,96 @@
+"""From the measurements to a choice of representation, head and horizon."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kinelex.analysis.ambiguity import FALSE_ALARMS, Ambiguity
+from kinelex.analysis.representations import Baseline, Representation
+
+PREDICTABLE = 0.15
+"""Regression is advised only where the state leaves less than this share of the motion unexplained."""
+
+
+@dataclass(frozen=True)
+class Reason:
+    basis: Literal["measured", "rule of thumb"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    summary: str
+    representation: str
+    head: str
+    horizon: int
+    execute_steps: int
+    tokenizer: str | None
+    """The choice for a model that must write tokens."""
+    reasons: list[Reason]
+
+
+def recommend(
+    representations: list[Representation], baseline: Baseline, ambiguity: Ambiguity, horizon: int, fps: float
+) -> Recommendation:
+    head, reasons = _head(ambiguity)
+    tokenizer, why = _tokenizer([row for row in representations if row.wrong_token], baseline)
+    execute = max(1, horizon // 2)
+    timing = (
+        f"The figures are for chunks of {horizon} steps ({horizon / fps:.2g} s). About a second is usual: longer chunks are "
+        "smoother and cheaper per second, shorter ones react sooner. Executing half leaves time to infer the next."
+    )
+    summary = f"Use continuous actions with a {head} head. Predict {horizon} steps and execute {execute}."
+    if tokenizer is not None:
+        summary += f" If your model must write tokens, use {tokenizer}."
+    return Recommendation(
+        summary, "continuous", head, horizon, execute, tokenizer, [*reasons, *why, Reason("rule of thumb", timing)]
+    )
+
+
+def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
+    found = Reason("measured", ambiguity.explanation)
+    if ambiguity.share is None or ambiguity.unexplained is None:
+        return "flow", [
+            found,
+            Reason(
+                "rule of thumb", "A flow head is the safe choice: it is right whether or not there are several modes."
+            ),
+        ]
+    if ambiguity.share > FALSE_ALARMS:
+        rule = "Regression would average those chunks into one that nobody demonstrated. A flow head picks one, and loses no precision to tokens."
+        return "flow", [found, Reason("rule of thumb", rule)]
+    spread = Reason("measured", f"The state leaves {ambiguity.unexplained:.0%} of the following motion unexplained.")
+    if ambiguity.unexplained < PREDICTABLE and not ambiguity.share:
+        return "regression", [
+            found,
+            spread,
+            Reason(
+                "rule of thumb", "With one mode and little spread, regression loses nothing and takes one model call."
+            ),
+        ]
+    rule = "Modes can hide in that much spread, and a flow head is right either way. Regression is faster: try both with --train."
+    return "flow", [found, spread, Reason("rule of thumb", rule)]
+
+
+def _tokenizer(rows: list[Representation], baseline: Baseline) -> tuple[str | None, list[Reason]]:
+    """The shortest of those that err little: within twice the best error, or a tenth of the error of holding still."""
+    if not rows:
+        return None, []
+    limit = max(2 * min(row.relative_rmse for row in rows), 0.1 * baseline.hold_still_relative_rmse, 0.025)
+    best, *others = sorted((row for row in rows if row.relative_rmse <= limit), key=lambda row: row.tokens_mean)
+    text = (
+        f"{best.name} takes {best.tokens_mean:.1f} tokens a chunk (p99 {best.tokens_p99:.0f}, which allows {best.ms_per_step:.3g} ms a token) "
+        f"and errs by {best.relative_rmse:.1%} of a half range, where holding still errs by {baseline.hold_still_relative_rmse:.1%}."
+    )
+    if others:
+        text += (
+            f" Next comes {others[0].name}, with {others[0].tokens_mean:.1f} tokens at {others[0].relative_rmse:.1%}."
+        )
+    reasons = [Reason("measured", text)]
+    if best.relative_rmse > 0.25 * baseline.hold_still_relative_rmse:
+        reasons.append(
+            Reason(
+                "rule of thumb",
+                "That error is large beside the motion in a chunk. Ask for what you need with --tolerance or --rmse.",
+            )
+        )
+    return best.name, reasons

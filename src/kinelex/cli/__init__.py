@@ -1,0 +1,31 @@
+"""The command line. Commands import what they need when they run, so that `--help` answers at once."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, Parameter
+
+from kinelex import __version__
+from kinelex.base.errors import KinelexError, printable
+from kinelex.cli import measure
+
+app = App(
+    name="kinelex",
+    help="From a robot policy's output to motor commands.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for order, command in enumerate([measure.demo, measure.inspect, measure.compare, measure.fit]):
+    app.command(command, sort_key=order)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command. A user's mistake exits with its message, and no traceback."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(printable(f"warning: {message}"), file=sys.stderr)
+        try:
+            app(arguments)
+        except KinelexError as error:
+            sys.exit(printable(f"error: {error}"))

@@ -1,0 +1,132 @@
+"""The commands that need no PyTorch."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kinelex.cli.options import Asked, Json, Reading, Reused, print_json
+
+if TYPE_CHECKING:
+    from kinelex.analysis.comparison import Comparison
+
+
+def demo(*, out: Path = Path("out/demo"), json: Json = False) -> None:
+    """Compare on a built-in task: pass an obstacle on the left or on the right.
+
+    Args:
+        out: The folder for report.html and report.json.
+    """
+    import kinelex
+    from kinelex.data.obstacle import Obstacle
+
+    _publish(kinelex.compare(Obstacle(fps=20).demonstrations(), show_progress=True), out, json)
+
+
+def inspect(
+    data: str,
+    /,
+    *,
+    horizon: int | None = None,
+    json: Json = False,
+    reading: Reading = Reading(),
+    reused: Reused = Reused(),
+) -> None:
+    """Show the shape, rate, meaning and health of a dataset.
+
+    Args:
+        data: A file, a folder or a Hub name.
+        horizon: Steps in a chunk, for counting idle ones; one second by default.
+    """
+    import kinelex
+    from kinelex.report.terminal import show_inspection
+
+    (print_json if json else show_inspection)(
+        kinelex.inspect(reading.load(data), horizon=horizon, statistics=reused.load())
+    )
+
+
+def compare(
+    data: str,
+    /,
+    *,
+    out: Path = Path("out/compare"),
+    horizon: int | None = None,
+    tokenizers: str | None = None,
+    max_tokens: int | None = None,
+    json: Json = False,
+    asked: Asked = Asked(),
+    reading: Reading = Reading(),
+    reused: Reused = Reused(),
+) -> None:
+    """Measure what each way of representing actions costs, in precision, length and ambiguity.
+
+    Args:
+        data: A file, a folder or a Hub name.
+        out: The folder for report.html and report.json.
+        horizon: Steps in a chunk; one second by default.
+        tokenizers: The ones to compare, with commas; all by default.
+        max_tokens: Report the share of chunks that need more.
+    """
+    import kinelex
+    from kinelex.base.storage import require_writable
+
+    require_writable(out)
+    result = kinelex.compare(
+        reading.load(data),
+        horizon=horizon,
+        tokenizers=None if tokenizers is None else tokenizers.split(","),
+        max_tokens=max_tokens,
+        statistics=reused.load(),
+        show_progress=True,
+        **asked.numbers(),
+    )
+    _publish(result, out, json)
+
+
+def fit(
+    data: str,
+    /,
+    *,
+    out: Path,
+    tokenizer: str = "cascade",
+    horizon: int | None = None,
+    vocab_size: int | None = None,
+    normalize: str = "quantile",
+    json: Json = False,
+    asked: Asked = Asked(),
+    reading: Reading = Reading(),
+) -> None:
+    """Fit a tokenizer on all episodes, and save it.
+
+    Args:
+        data: A file, a folder or a Hub name.
+        out: The folder to save it in.
+        tokenizer: bins, rt1, openvla, fast, bspline or cascade.
+        horizon: Steps in a chunk; one second by default.
+        vocab_size: The most ids to use.
+        normalize: quantile, minmax, zscore or none.
+    """
+    from kinelex.report.terminal import show_fit
+    from kinelex.workflows.fit import fit_and_save
+
+    result = fit_and_save(
+        reading.load(data),
+        tokenizer,
+        out,
+        horizon=horizon,
+        vocab_size=vocab_size,
+        normalize=normalize,
+        **asked.numbers(),
+    )
+    (print_json if json else show_fit)(result)
+
+
+def _publish(result: "Comparison", out: Path, json: bool) -> None:
+    from kinelex.report.page import write_report
+    from kinelex.report.terminal import say, show_comparison
+
+    page = write_report(result, out)
+    if json:
+        print_json(result)
+    else:
+        show_comparison(result)
+        say(str(page), label="\nFull report: ")

@@ -1,0 +1,89 @@
+"""Options that several commands share."""
+
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from kinelex.base.errors import KinelexError
+
+if TYPE_CHECKING:
+    from kinelex.actions import Statistics
+    from kinelex.data import Dataset
+
+Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
+
+
+@Parameter(name="*", group="Reading the data")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    fps: float | None = None
+    """The control rate in Hz, where the data does not store it."""
+    space: Path | None = None
+    """A CSV, JSON or TOML file that declares what the actions mean."""
+    action: str | None = None
+    """The action column; or several, with commas; or a pattern."""
+    state: str | None = None
+    """The same for the state."""
+    episode_column: str | None = None
+    """The column that numbers the episodes."""
+    episodes: str | None = None
+    """Keep only these, by position: 0-9,12."""
+    split: str | None = None
+    """The RLDS split or robomimic mask."""
+    exclude: tuple[str, ...] = ()
+    """Leave out files whose path matches this pattern. May be repeated."""
+
+    def load(self, path: str) -> "Dataset":
+        from kinelex.data import load_dataset
+
+        return load_dataset(
+            path, **vars(self) | {"episodes": None if self.episodes is None else _ranges(self.episodes)}
+        )
+
+
+@Parameter(name="*", group="Precision, in robot units")
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    tolerance: str | None = None
+    """The largest error allowed: one number, or one a dimension with commas."""
+    rmse: str | None = None
+    """The RMS error allowed, instead."""
+
+    def numbers(self) -> dict[str, Any]:
+        try:
+            return {
+                name: [float(part) for part in text.split(",")] for name, text in vars(self).items() if text is not None
+            }
+        except ValueError as error:
+            raise KinelexError(f"--tolerance and --rmse take numbers, such as 0.001 or 0.001,0.02: {error}.") from error
+
+
+@Parameter(name="*", group="Statistics that you mean to reuse")
+@dataclass(frozen=True, kw_only=True)
+class Reused:
+    stats: Path | None = None
+    """An openpi, OpenVLA or LeRobot statistics file, to check against the data."""
+    stats_key: str | None = None
+    """Its entry, where it has several."""
+
+    def load(self) -> "Statistics | None":
+        from kinelex.actions import load_statistics
+
+        return None if self.stats is None else load_statistics(self.stats, self.stats_key)
+
+
+def print_json(record: object) -> None:
+    from kinelex.base.storage import to_json
+
+    sys.stdout.write(to_json(record).decode())
+
+
+def _ranges(text: str) -> list[int]:
+    spans = [re.fullmatch(r"\s*(\d{1,7})(?:-(\d{1,7}))?\s*", part) for part in text.split(",")]
+    if not all(spans):
+        raise KinelexError(f"--episodes takes positions and ranges, such as 0-9,12, not {text!r}.")
+    return [i for span in spans if span for i in range(int(span[1]), int(span[2] or span[1]) + 1)]

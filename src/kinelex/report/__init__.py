@@ -1,0 +1,1 @@
+"""Records as terminal tables and as one self-contained page."""

@@ -1,0 +1,105 @@
+"""The report's plots, as inline SVG."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from kinelex.analysis.ambiguity import Moment
+from kinelex.analysis.comparison import Comparison
+from kinelex.base.errors import printable
+
+INK, RED = "#1d2433", "#c62f3e"
+COLOURS = {
+    "bins": "#d98200",
+    "rt1": "#a8743c",
+    "openvla": "#c25c9c",
+    "fast": "#2468c7",
+    "bspline": "#7d56c2",
+    "cascade": "#0c8a63",
+}
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "kinelex",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 9,
+    "axes.titlelocation": "left",
+    "legend.frameon": False,
+}
+
+
+def plots(result: Comparison) -> dict[str, str]:
+    """The plots that the result has data for, by name."""
+    drawn = {"staircase": _svg(2, lambda axes: _staircase(axes, result))}
+    if result.tradeoffs:
+        drawn["curves"] = _svg(3, lambda axes: _curves(axes, result))
+    if moments := result.ambiguity.moments:
+        drawn["moments"] = _svg(len(moments), lambda axes: _moments(axes, moments))
+    return drawn
+
+
+def _svg(panels: int, draw: Callable[[Sequence[Axes]], None]) -> str:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
+        figure = Figure((10, 3.1))
+        figure.subplots_adjust(0.07, 0.15, 0.99, 0.91, wspace=0.25)
+        draw(list(figure.subplots(1, panels, squeeze=False)[0]))
+        text = io.StringIO()
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _staircase(axes: Sequence[Axes], result: Comparison) -> None:
+    stairs, (path, error) = result.staircase, axes
+    times = np.arange(len(stairs.recorded)) / (result.dataset.fps or 1)
+    path.plot(times, stairs.recorded, ".-", color=INK, lw=1, ms=3, label="recorded", zorder=3)
+    error.axhline(0, color=INK, lw=1)
+    for name, decoded in stairs.decoded.items():
+        if name not in ("rt1", "openvla") or "bins" not in stairs.decoded:
+            for panel, values in (path, np.array(decoded)), (error, np.subtract(decoded, stairs.recorded)):
+                panel.step(times, values, where="mid", color=COLOURS.get(name), lw=1.1, label=printable(name))
+    unit = printable(stairs.unit or "robot units")
+    path.set(title=f"{printable(stairs.dimension)}, in a typical held-out chunk", xlabel="seconds", ylabel=unit)
+    error.set(title="decoded minus recorded", xlabel="seconds")
+    path.legend()
+
+
+def _curves(axes: Sequence[Axes], result: Comparison) -> None:
+    studies = [("error", "RMS error, % of a half range"), ("horizon", "horizon, steps"), ("rate", "rate, Hz")]
+    for panel, (study, label) in zip(axes, studies, strict=True):
+        lines: dict[str, list[tuple[float, float]]] = {}
+        for p in result.tradeoffs:
+            if p.study == study:
+                x = {"error": max(100 * p.relative_rmse, 1e-3), "horizon": p.horizon, "rate": p.fps}[study]
+                lines.setdefault(p.name, []).append((x, p.tokens_mean))
+        for name, points in lines.items():
+            panel.plot(*zip(*sorted(points), strict=True), "o-", ms=3.5, lw=1.3, color=COLOURS.get(name), label=name)
+        panel.set(xscale="log", yscale="log", xlabel=label, title=f"tokens a chunk against {study}")
+        for axis in panel.xaxis, panel.yaxis:
+            axis.set_major_locator(LogLocator(subs=(1, 3)))
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            axis.set_minor_formatter(NullFormatter())
+        panel.minorticks_off()
+        panel.grid(alpha=0.2)
+        if lines:
+            panel.legend()
+
+
+def _moments(axes: Sequence[Axes], moments: Sequence[Moment]) -> None:
+    for panel, moment in zip(axes, moments, strict=True):
+        marker = "." if len(moment.average) < 3 else ""
+        for line, mode in zip(moment.chunks, moment.modes, strict=True):
+            panel.plot(line, color=COLOURS["fast" if mode else "cascade"], alpha=0.45, lw=1, marker=marker)
+        panel.plot(moment.average, "--", color=RED, lw=2.2, marker=marker, label="regression's average")
+        panel.set(
+            title=f"episode {moment.episode}, frame {moment.frame}: {printable(moment.dimension)}", xlabel="steps ahead"
+        )
+    axes[0].legend()

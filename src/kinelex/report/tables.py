@@ -1,0 +1,139 @@
+"""The tables that the terminal and the page share, as plain text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kinelex.actions import Dimension
+from kinelex.analysis.comparison import Comparison
+from kinelex.analysis.guess import Guess
+from kinelex.analysis.health import Inspection, Summary
+from kinelex.analysis.representations import Representation
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    caption: str = ""
+
+
+def number(value: float) -> str:
+    return "0" if abs(value) < 1e-12 else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else "0%" if share < 5e-5 else f"{share:.2%}" if share < 0.1 else f"{share:.0%}"
+
+
+def shape(dataset: Summary) -> str:
+    rate = "an unknown rate" if dataset.fps is None else f"{dataset.fps:g} Hz"
+    return (
+        f"{dataset.episodes:,} episode{'s' * (dataset.episodes > 1)} of {dataset.shortest_episode:,} to {dataset.longest_episode:,} steps, "
+        f"{dataset.frames:,} frames, {dataset.dims} dimensions at {rate}; {dataset.state_dims} state columns; "
+        f"cameras: {', '.join(dataset.cameras) or 'none'}"
+    )
+
+
+def overview(result: Comparison) -> Table:
+    def cells(row: Representation) -> list[str]:
+        harm = row.wrong_token
+        lengths = [f"{row.tokens_mean:.1f}", f"{row.tokens_p99:.0f}", str(row.tokens_max)] if harm else ["-"] * 3
+        damage = [percent(harm.relative_rmse), percent(harm.undecodable_share)] if harm else ["-"] * 2
+        steps = [f"{row.sequential_steps:.0f}", number(row.ms_per_step)]
+        return [
+            row.name,
+            *lengths,
+            *steps,
+            percent(row.relative_rmse),
+            percent(row.clipped_share),
+            percent(row.flat_share),
+            *damage,
+        ]
+
+    columns = [
+        "",
+        "tokens",
+        "p99",
+        "max",
+        "model steps",
+        "ms a step",
+        "RMS error",
+        "clipped",
+        "flat",
+        "wrong token",
+        "breaks",
+    ]
+    rows = [cells(row) for row in result.representations]
+    if any(row.over_budget_share for row in result.representations):
+        columns.append("over budget")
+        rows = [
+            [*cells, percent(row.over_budget_share)] for cells, row in zip(rows, result.representations, strict=True)
+        ]
+    caption = (
+        f"Errors are shares of each dimension's half range; holding still errs by {percent(result.baseline.hold_still_relative_rmse)}. "
+        "ms a step: the time each model step may take to be ready within half a chunk. flat: moving chunks that decode to no "
+        "motion. wrong token: the change from replacing one token; breaks: how often it then fails to decode."
+    )
+    return Table(f"A chunk of {result.horizon} steps, on held-out episodes", columns, rows, caption)
+
+
+def errors(result: Comparison) -> Table:
+    base, rows = result.baseline, [row for row in result.representations if row.wrong_token]
+    pairs = [(base.hold_still_rmse, base.hold_still_max_error), *((row.rmse, row.max_error) for row in rows)]
+    lines = [
+        [
+            d.name,
+            d.unit or "?",
+            number(base.motion_rms[i]),
+            *(f"{number(rms[i])} / {number(most[i])}" for rms, most in pairs),
+        ]
+        for i, d in enumerate(result.dimensions)
+    ]
+    caption = "motion: the RMS movement within a chunk. Continuous output adds only float32 rounding."
+    return Table(
+        "RMS / largest error, in robot units",
+        ["", "unit", "motion", "hold still", *(row.name for row in rows)],
+        lines,
+        caption,
+    )
+
+
+def what_ifs(result: Comparison) -> Table:
+    points = [point for point in result.tradeoffs if point.study in ("rate", "relative")]
+    names = list(dict.fromkeys(point.name for point in points))
+    rows: dict[str, dict[str, str]] = {}
+    for point in points:
+        change = "as recorded" if point.fps == result.dataset.fps else f"at {point.fps:.3g} Hz"
+        cells = rows.setdefault("relative to the state" if point.study == "relative" else change, {})
+        cells[point.name] = f"{point.tokens_mean:.1f} tokens, {percent(point.relative_rmse)} error"
+    caption = "Errors are against the recorded motion, so they include what a lower rate loses."
+    if any(d.mode is None and d.gripper is None for d in result.dimensions):
+        caption += " These rows rest on the guessed meanings."
+    lines = [[change, *(cells.get(name, "-") for name in names)] for change, cells in rows.items()]
+    return Table("What a lower rate or relative actions would buy", ["", *names], lines, caption)
+
+
+def meanings(dimensions: Sequence[Dimension], guesses: Sequence[Guess]) -> list[str]:
+    def describe(d: Dimension, guess: Guess) -> str:
+        declared = [
+            d.mode,
+            d.unit,
+            d.period and f"period {d.period:g}",
+            d.gripper
+            and f"{d.gripper} gripper" + ("" if d.open is None else f" (open {d.open:g}, closed {d.closed:g})"),
+            d.rotation and f"rotation {d.rotation} ({d.convention})",
+        ]
+        guessed = ", ".join(filter(None, [guess.mode, "gripper" * guess.gripper]))
+        return ", ".join(map(str, filter(None, [*declared, guessed and f"guess: {guessed}"]))) or "unknown"
+
+    return [describe(*pair) for pair in zip(dimensions, guesses, strict=True)]
+
+
+def dimensions(inspection: Inspection) -> Table:
+    s, texts = inspection.statistics, meanings(inspection.dimensions, inspection.guesses)
+    rows = [
+        [d.name, texts[i], *(number(values[i]) for values in (s.min, s.q01, s.q99, s.max, s.std))]
+        for i, d in enumerate(inspection.dimensions)
+    ]
+    return Table("Dimensions", ["", "meaning", "min", "q01", "q99", "max", "std"], rows)

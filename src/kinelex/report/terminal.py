@@ -1,0 +1,82 @@
+"""Results on the terminal. Users' text is printed as it is, never as markup or control codes."""
+
+from collections.abc import Sequence
+
+import rich.table
+from rich import box
+from rich.console import Console
+from rich.text import Text
+
+from kinelex.analysis.comparison import Comparison, Fitted
+from kinelex.analysis.health import Finding, Inspection, Summary
+from kinelex.base.errors import listing, printable
+from kinelex.report import tables
+
+_STYLES = {"fault": "bold red", "warning": "yellow", "note": "dim"}
+
+
+def _console() -> Console:
+    console = Console(highlight=False)
+    return console if console.is_terminal else Console(width=130)
+
+
+def say(text: str, style: str = "", label: str = "", label_style: str = "bold") -> None:
+    _console().print(Text.assemble((label, label_style), (printable(text), style)), soft_wrap=True)
+
+
+def show_table(table: tables.Table) -> None:
+    if not table.rows:
+        return
+    grid = rich.table.Table(box=box.SIMPLE_HEAD, padding=(0, 0), pad_edge=False, show_edge=False)
+    for i, column in enumerate(table.columns):
+        grid.add_column(
+            Text(printable(column)), justify="left" if i == 0 or column == "meaning" else "right", overflow="fold"
+        )
+    for row in table.rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    say(f"\n{table.title}", "bold")
+    _console().print(grid)
+    if table.caption:
+        say(table.caption, "dim")
+
+
+def show_inspection(inspection: Inspection) -> None:
+    _show_dataset(inspection.dataset, inspection.findings)
+    show_table(tables.dimensions(inspection))
+
+
+def show_comparison(result: Comparison) -> None:
+    _show_dataset(result.dataset, [finding for finding in result.findings if finding.severity != "note"])
+    say(f"\n{result.recommendation.summary}", "bold green")
+    for reason in result.recommendation.reasons:
+        say(reason.text, label=f"- {reason.basis}: ")
+    show_table(tables.overview(result))
+    for name, why in result.refused.items():
+        say(why, label=f"{printable(name)} refused: ")
+    show_table(tables.what_ifs(result))
+
+
+def show_fit(fitted: Fitted) -> None:
+    tokens = fitted.tokens
+    say(f"Saved {fitted.name} in {fitted.folder}: {fitted.vocab_size:,} ids, chunks of {fitted.horizon} steps.", "bold")
+    say(
+        f"{tokens.mean:.1f} tokens a chunk (p99 {tokens.p99:.0f}, largest {tokens.max}); {tables.percent(fitted.clipped_share)} of the values are clipped."
+    )
+    errors = zip(fitted.dimensions, fitted.rmse, fitted.max_error, strict=True)
+    rows = [[name, tables.number(rmse), tables.number(most)] for name, rmse, most in errors]
+    show_table(
+        tables.Table(
+            "Error on the fitted data, in robot units",
+            ["", "RMS", "largest"],
+            rows,
+            "`kinelex compare` measures on held-out episodes.",
+        )
+    )
+
+
+def _show_dataset(dataset: Summary, findings: Sequence[Finding]) -> None:
+    say(f": {tables.shape(dataset)}", label=printable(dataset.name))
+    if dataset.tasks:
+        say(listing(dataset.tasks, 3), label="tasks: ")
+    for finding in findings:
+        say(f"{finding.message} {finding.remedy}", label=f"{finding.severity}: ", label_style=_STYLES[finding.severity])

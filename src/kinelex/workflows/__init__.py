@@ -1,0 +1,1 @@
+"""Whole jobs: the only place that joins the parts."""
