@@ -91,13 +91,8 @@ class Chunks(NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         rows = np.minimum(self.starts[:, None] + np.arange(self.horizon), self.stops[:, None] - 1)
         array: Array = self.actions.take(rows, axis=0)
-        if (self.starts + self.horizon > self.stops).any():  # hold targets and grippers; stop all other motion
-            rest = np.full(self.shape[2], np.nan)
-            rest[self.space.columns("delta", "velocity")] = 0
-            for group in self.space.rotations().values():
-                if self.space.dimensions[group.columns[0]].mode == "delta":
-                    group.write(group.read(self.actions[:1]) ** 0, rest)
-            np.copyto(array, rest, where=~self.mask[..., None] & ~np.isnan(rest), casting="same_kind")
+        if (self.starts + self.horizon > self.stops).any():
+            array[~self.mask] = self.space.at_rest(array[~self.mask])
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

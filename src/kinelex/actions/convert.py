@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from kinelex.actions import rotations, units
-from kinelex.actions.space import ActionSpace, Dimension, wrap
-from kinelex.base.arrays import Array, as_floats, require_count
-from kinelex.base.errors import KinelexError, lookup
+from kinelex.actions.space import SIZED_FIELDS, ActionSpace, Dimension, wrap
+from kinelex.base.arrays import Array, as_floats
+from kinelex.base.errors import KinelexError, lookup, require_count
 
 
 def checked(actions: ArrayLike, dims: int) -> Array:
@@ -33,7 +33,7 @@ class ConvertUnits:
         for i, d in enumerate(dimensions):
             if d.unit in targets:
                 self.factors[i] = units.factor(d.unit, targets[d.unit])
-                sized = [f for f in ("period", "open", "closed", "low", "high") if getattr(d, f) is not None]
+                sized = [f for f in SIZED_FIELDS if getattr(d, f) is not None]
                 scaled = {field: getattr(d, field) * float(self.factors[i]) for field in sized}
                 dimensions[i] = replace(d, unit=units.symbol(targets[d.unit]), **scaled)
         self.space = replace(space, dimensions=tuple(dimensions))

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from kinelex.actions.convert import checked
 from kinelex.actions.rotations import RotationGroup
 from kinelex.actions.space import ActionSpace, wrap
-from kinelex.base.arrays import Array, require_count, require_positive
-from kinelex.base.errors import KinelexError, listing
+from kinelex.base.arrays import Array
+from kinelex.base.errors import KinelexError, listing, require_count, require_positive
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ from msgspec.structs import force_setattr
 
 from kinelex.actions import rotations, units
 from kinelex.actions.rotations import RotationGroup
-from kinelex.base.arrays import Array, require_positive
-from kinelex.base.errors import KinelexError, listing
+from kinelex.base.arrays import Array
+from kinelex.base.errors import KinelexError, listing, require_positive
 
 Mode = Literal["absolute", "delta", "velocity"]
 Gripper = Literal["binary", "continuous"]
+SIZED_FIELDS = ("period", "open", "closed", "low", "high", "max_speed")
+"""The fields of a dimension that are in its unit."""
 
 
 class Dimension(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -35,15 +37,18 @@ class Dimension(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     convention: str | None = None
     low: float | None = None
     high: float | None = None
+    max_speed: float | None = None
+    """The fastest that it may be moved, in `unit` a second."""
     state: int | str | None = None
     """The state column, by index or name, that measures what this dimension commands."""
 
     def __post_init__(self) -> None:
         if self.unit is not None:
             force_setattr(self, "unit", units.symbol(self.unit))
-        if self.period is not None:
-            require_positive(self.period, f"The period of {self.name!r}")
-        for field in ("period", "open", "closed", "low", "high"):
+        for field in ("period", "max_speed"):
+            if getattr(self, field) is not None:
+                require_positive(getattr(self, field), f"The {field} of {self.name!r}")
+        for field in SIZED_FIELDS:
             if (value := getattr(self, field)) is not None:
                 self._require(math.isfinite(value), f"{field} is {value}; give a finite number or leave it out")
                 force_setattr(self, field, float(value))
@@ -152,11 +157,20 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
                 result[..., columns] = np.where(opposed, -new[..., columns], new[..., columns]) - old[..., columns]
         return result
 
-    def mean(self, actions: Array) -> Array:
+    def mean(self, actions: Array, weights: Array | None = None) -> Array:
         """The mean of `actions` (N, D), taken around the circle for periods and among rotations for rotations."""
-        result: Array = actions[0] + self.difference(actions, actions[0]).mean(0)
+        result: Array = actions[0] + np.average(self.difference(actions, actions[0]), 0, weights)
         for group in self.rotations().values():
-            group.write(group.read(actions).mean(), result)
+            group.write(group.read(actions).mean(weights), result)
+        return result
+
+    def at_rest(self, actions: Array) -> Array:
+        """What keeps the robot where `actions` (..., D) left it: the same targets and grippers, and no other motion."""
+        result = actions.copy()
+        result[..., self.columns("delta", "velocity")] = 0
+        for group in self.rotations().values():
+            if self.dimensions[group.columns[0]].mode == "delta":
+                group.write(group.read(actions) ** 0, result)
         return result
 
     def project(self, actions: Array) -> Array:

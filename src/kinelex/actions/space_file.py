@@ -6,12 +6,11 @@ from typing import Any
 
 import msgspec
 
-from kinelex.actions.space import ActionSpace, Dimension
+from kinelex.actions.space import SIZED_FIELDS, ActionSpace, Dimension
 from kinelex.base.errors import KinelexError, lookup, reading
 from kinelex.base.storage import PathLike, read_bytes, read_json
 
 MAX_BYTES = 1 << 20
-_NUMBERS = {"period", "open", "closed", "low", "high"}
 _KEYWORDS = {"mode", "gripper", "convention"}
 _FIELDS = {field: field for field in Dimension.__struct_fields__} | {"units": "unit", "min": "low", "max": "high"}
 
@@ -37,7 +36,7 @@ def load_space(path: PathLike) -> ActionSpace:
 
 
 def _field(heading: str) -> str:
-    return lookup("action-space field", heading.strip().lower(), _FIELDS)
+    return lookup("action-space field", heading.strip().lower().replace(" ", "_"), _FIELDS)
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:
@@ -47,7 +46,7 @@ def _rows(path: Path) -> list[dict[str, Any]]:
     columns = {}
     for name, column in sheet.columns.items():
         cells = column.to_pylist()
-        if _field(name) in _NUMBERS:
+        if _field(name) in SIZED_FIELDS:
             cells = [number if cell else "" for cell, number in zip(cells, sheet.numbers(name).tolist(), strict=True)]
         elif _field(name) == "state":
             cells = [int(cell) if cell.isdecimal() else cell for cell in cells]

@@ -12,6 +12,7 @@ from kinelex.analysis.guess import Guess
 from kinelex.analysis.health import Finding, Summary
 from kinelex.analysis.recommendation import Recommendation
 from kinelex.analysis.representations import Baseline, Representation, Yardstick
+from kinelex.analysis.scores import HeadResult
 from kinelex.analysis.tradeoffs import Point
 from kinelex.tokenizers import Tokenizer
 from kinelex.tokenizers.tokens import Lengths
@@ -53,6 +54,8 @@ class Comparison:
     tradeoffs: list[Point]
     ambiguity: Ambiguity
     staircase: Staircase
+    heads: list[HeadResult]
+    """Trained heads, best first."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """From the measurements to a choice of representation, head and horizon."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kinelex.analysis.ambiguity import FALSE_ALARMS, Ambiguity
 from kinelex.analysis.representations import Baseline, Representation
+from kinelex.analysis.scores import HeadResult
 
 PREDICTABLE = 0.15
 """Regression is advised only where the state leaves less than this share of the motion unexplained."""
@@ -44,6 +45,21 @@ def recommend(
     return Recommendation(
         summary, "continuous", head, horizon, execute, tokenizer, [*reasons, *why, Reason("rule of thumb", timing)]
     )
+
+
+def revise(advice: Recommendation, heads: list[HeadResult]) -> Recommendation:
+    """Add what trained heads, best first, showed. Only a clear closed-loop loss overrules the advice."""
+    best, advised = heads[0], next((head for head in heads if head.name == advice.head), None)
+    if best.closed_loop is None:
+        text = f"Of the trained heads, {best.name} has the best held-out energy score. That is a proxy: no head was run in closed loop."
+    else:
+        text = f"In closed loop, {best.name} did best, with {best.closed_loop.success_rate:.0%} success."
+    if advised is not None and advised.closed_loop is not None and advised.versus_best is not None:
+        text += f" {advised.name} had {advised.closed_loop.success_rate:.0%}: {advised.versus_best.verdict}."
+        if advised.versus_best.verdict == "worse":
+            summary = advice.summary.replace(f"continuous actions with a {advice.head} head", f"the {best.name} recipe")
+            advice = replace(advice, summary=summary, head=best.name, representation=best.representation)
+    return replace(advice, reasons=[Reason("measured", text), *advice.reasons])
 
 
 def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:

@@ -33,16 +33,7 @@ class Yardstick:
 
     def hold_still(self) -> Array:
         """The errors (B, H, D) of holding each chunk's first target, or for deltas and velocities, of stopping."""
-        held = self.chunks[:, :1].copy()
-        held[
-            ...,
-            [
-                i
-                for i in self.space.columns("delta", "velocity")
-                if not self.space.dimensions[i].rotation or self.space.dimensions[i].unit
-            ],
-        ] = 0
-        return self.space.difference(held, self.chunks)
+        return self.space.difference(self.space.at_rest(self.chunks[:, :1]), self.chunks)
 
 
 @dataclass(frozen=True)

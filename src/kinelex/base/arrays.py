@@ -1,7 +1,6 @@
 """Array types, and the checks that guard every entrance."""
 
 import math
-from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,21 +40,6 @@ def require_finite(array: Array, what: str) -> Array:
 def spell(value: float) -> str:
     """A value that is not finite, as people write it."""
     return "NaN" if math.isnan(value) else f"infinite ({value})"
-
-
-def require_count(value: object, what: str, least: int = 1, most: float = math.inf) -> int:
-    """Return `value`, unless it is not a whole number in `least..most`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise KinelexError(f"{what} must be a whole number {span}, not {value!r}.")
-    return int(value)
-
-
-def require_positive(value: object, what: str) -> float:
-    """Return `value`, unless it is not a finite number above zero."""
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise KinelexError(f"{what} must be a finite number above zero, not {value!r}.")
-    return float(value)
 
 
 def spread_indices(count: int, most: int) -> Array:

@@ -1,8 +1,10 @@
 """The errors that a user can cause, and can fix."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from numbers import Integral, Real
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -37,6 +39,21 @@ def lookup(kind: str, name: str, choices: Mapping[str, T]) -> T:
         return choices[name]
     hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), choices, n=1))
     raise KinelexError(f"Unknown {kind} {name!r}; choose from: {listing(choices, 30)}.{hint}")
+
+
+def require_count(value: object, what: str, least: int = 1, most: float = math.inf) -> int:
+    """Return `value`, unless it is not a whole number in `least..most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise KinelexError(f"{what} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
+def require_positive(value: object, what: str) -> float:
+    """Return `value`, unless it is not a finite number above zero."""
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise KinelexError(f"{what} must be a finite number above zero, not {value!r}.")
+    return float(value)
 
 
 @contextmanager

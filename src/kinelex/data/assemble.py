@@ -8,8 +8,8 @@ from itertools import groupby
 import numpy as np
 
 from kinelex.actions import ActionSpace
-from kinelex.base.arrays import Array, as_floats, require_count
-from kinelex.base.errors import KinelexError, listing, reading
+from kinelex.base.arrays import Array, as_floats
+from kinelex.base.errors import KinelexError, listing, reading, require_count
 from kinelex.data import columns
 from kinelex.data.dataset import Dataset, checked_ends
 from kinelex.data.episodes import find_episodes, find_rate

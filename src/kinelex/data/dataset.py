@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinelex.actions import ActionSpace, Chunks, Resample
-from kinelex.base.arrays import Array, as_floats, first_not_finite, require_count, require_positive, spell
-from kinelex.base.errors import KinelexError, lookup
+from kinelex.base.arrays import Array, as_floats, first_not_finite, spell
+from kinelex.base.errors import KinelexError, lookup, require_count, require_positive
 
 Camera: TypeAlias = Callable[[Array], Iterable[Array]]
 """Takes the frame numbers of one episode and yields their pictures, each (height, width, 3) uint8."""

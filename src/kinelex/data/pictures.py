@@ -41,3 +41,10 @@ def decode_video(path: Path, times: Array, fps: float) -> Iterator[Array]:
             if frame is None or frame.time > time + reach:
                 raise KinelexError(f"{path} has no frame at {time:.3f} s. It is cut off, or belongs to other rows.")
             yield frame.to_ndarray(format="rgb24")
+
+
+def resize(picture: Array, size: int) -> Array:
+    """To (size, size, 3), without cropping."""
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR, reducing_gap=2))

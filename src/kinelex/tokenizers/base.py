@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinelex.actions import ActionSpace, Chunks, Normalizer
-from kinelex.base.arrays import Array, as_floats, first_not_finite, require_count, spell
-from kinelex.base.errors import DecodeError, KinelexError, PrecisionError
+from kinelex.base.arrays import Array, as_floats, first_not_finite, spell
+from kinelex.base.errors import DecodeError, KinelexError, PrecisionError, require_count
 from kinelex.base.storage import Format, PathLike, Tree
 from kinelex.tokenizers.grammar import FixedGrammar, Grammar
 from kinelex.tokenizers.precision import Precision
@@ -103,9 +103,32 @@ class Tokenizer(ABC):
         """The ids in every sequence, or `None` if that varies."""
         return self.horizon * self.dims
 
+    @property
+    def stepwise(self) -> bool:
+        """Whether each id spells one number, in the chunk's own order."""
+        return False
+
     def grammar(self, batch: int = 1) -> Grammar:
         """The grammar of `batch` empty sequences."""
         return FixedGrammar(batch, self.vocab_size, np.full(self.length or 0, self.vocab_size), self.first_id)
+
+    def sample(self, logits: Callable[[Array, int], Array], noise: Array) -> Array:
+        """Chunks (B, H, D) drawn under the grammar, from standard normal `noise` (B, N).
+
+        `logits` takes the previous ids (B,) and the position, and scores the next. Both count ids from `first_id`.
+        """
+        from scipy.special import ndtr
+
+        def scores(tokens: Tokens) -> Array:
+            position = tokens.ids.shape[1]
+            previous = (tokens.ids[:, -1] - self.first_id).clip(0) if position else np.zeros(len(noise), np.int64)
+            return (
+                np.pad(logits(previous, position), ((0, 0), (self.first_id, 0)))
+                if self.first_id
+                else logits(previous, position)
+            )
+
+        return self.decode(self.grammar(len(noise)).sample(scores, ndtr(noise.astype(np.float64))))
 
     def explain(self, ids: list[int]) -> str:
         """Why `ids` spell no chunk."""

@@ -54,6 +54,10 @@ class Bins(Tokenizer):
             precision.refuse(f"bins with {size} ids", errors(size), "allow a larger vocab_size")
         return replace(bins, vocab_size=smallest(lambda count: precision.excess(errors(count)) <= 1 + 1e-9, 2, size))
 
+    @property
+    def stepwise(self) -> bool:
+        return True
+
     def encode_normalized(self, chunks: Array) -> Tokens:
         return quantize(chunks, self.low, self.high, self.vocab_size)
 

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from kinelex.base.arrays import Array, require_count
+from kinelex.base.arrays import Array
+from kinelex.base.errors import require_count
 from kinelex.tokenizers.base import Request, Tokenizer
 from kinelex.tokenizers.bins import DEFAULT_BINS, MOST_BINS, centres, quantize, widened
 from kinelex.tokenizers.precision import smallest

@@ -41,12 +41,18 @@ class Grammar(ABC):
         self.tokens = Tokens(np.column_stack([self.tokens.ids, column]), self.tokens.lengths + ~self.complete)
         self.complete[rows] = self._advance(rows, new)
 
-    def sample(self, logits: Callable[[Tokens], Array], rng: np.random.Generator) -> Tokens:
-        """Draw every row to its end. `logits` scores the next id, (B, vocab_size), given the ids so far."""
+    def sample(self, logits: Callable[[Tokens], Array], draws: np.random.Generator | Array) -> Tokens:
+        """Draw every row to its end. `logits` scores the next id, (B, vocab_size), given the ids so far.
+
+        `draws` is a generator, or numbers from 0 to 1, (B, N), of which each step uses the next column.
+        """
         while not self.complete.all():
-            allowed = self.allowed()
-            scores = np.maximum(logits(self.tokens), -1e300) + rng.gumbel(size=allowed.shape)
-            self.push(np.where(allowed, scores, -np.inf).argmax(1))
+            scores = np.where(self.allowed() | self.complete[:, None], logits(self.tokens), -np.inf).astype(np.float64)
+            if not np.isfinite(best := scores.max(1, keepdims=True)).all():
+                raise DecodeError("The logits are NaN or infinite, or rule out every id that the grammar allows.")
+            totals, step = np.exp(scores - best).cumsum(1), self.tokens.ids.shape[1]
+            shares = draws[:, step % draws.shape[1]] if isinstance(draws, np.ndarray) else draws.random(len(totals))
+            self.push((totals > np.minimum(shares, 1 - 1e-12)[:, None] * totals[:, -1:]).argmax(1))
         return self.tokens
 
 

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from kinelex.actions import load_normalizer
-from kinelex.base.arrays import Array, require_count
-from kinelex.base.errors import KinelexError
+from kinelex.base.arrays import Array
+from kinelex.base.errors import KinelexError, require_count
 from kinelex.base.storage import PathLike
 from kinelex.tokenizers.base import Request, Tokenizer, fixed_length_ids
 from kinelex.tokenizers.bins import DEFAULT_BINS
@@ -46,6 +46,10 @@ class OpenVLA(Tokenizer):
     @property
     def first_id(self) -> int:
         return self.vocab_size - self.edges
+
+    @property
+    def stepwise(self) -> bool:
+        return True
 
     def encode_normalized(self, chunks: Array) -> Tokens:
         values = chunks.reshape(len(chunks), self.horizon * self.dims)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinelex.actions import ActionSpace, Chunks, Normalizer
-from kinelex.base.arrays import require_count, require_finite
-from kinelex.base.errors import KinelexError, lookup, reading
+from kinelex.base.arrays import require_finite
+from kinelex.base.errors import KinelexError, lookup, reading, require_count
 from kinelex.base.storage import PathLike, Tree
 from kinelex.tokenizers.base import FORMAT, Request, Tokenizer
 from kinelex.tokenizers.bins import Bins

@@ -73,6 +73,10 @@ class RT1(Tokenizer):
             stops[start] = stop - start
         return FixedGrammar(batch, self.vocab_size, np.tile(stops[self._token_columns], self.horizon))
 
+    @property
+    def stepwise(self) -> bool:
+        return not self.one_hot
+
     def encode_normalized(self, chunks: Array) -> Tokens:
         low, high = self.low.astype(chunks.dtype), self.high.astype(chunks.dtype)
         inside = chunks.clip(low, high)

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from kinelex.base.arrays import Array, require_positive
-from kinelex.base.errors import KinelexError, listing, reading
+from kinelex.base.arrays import Array
+from kinelex.base.errors import KinelexError, listing, reading, require_positive
 from kinelex.base.storage import read_bytes, read_json
 from kinelex.data.pictures import decode_video
 from kinelex.data.readers import Source

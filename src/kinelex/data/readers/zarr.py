@@ -5,18 +5,36 @@ from pathlib import Path
 from typing import Any
 
 import zarr
+from zarr.storage import LocalStore, WrapperStore, ZipStore
 
 from kinelex.base.errors import KinelexError, reading
 from kinelex.data.readers import Source
 from kinelex.data.table import ArrayTable, Recording, one_rate, require_depth, require_size, stored_rate
 
 
+class _Checked(WrapperStore[Any]):
+    """Blosc trusts the length in a chunk's header, and reads past the end of a cut-off one without a word."""
+
+    blosc: tuple[str, ...] = ()
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        chunk = await super().get(key, prototype, byte_range)
+        packed = chunk is not None and key.startswith(self.blosc) and key[-1].isdigit()
+        if packed and chunk is not None and len(chunk) != int.from_bytes(chunk[12:16].to_bytes(), "little"):
+            raise KinelexError(f"The chunk {key} of {self._store} is cut off or corrupt. Copy the store again.")
+        return chunk
+
+
 def read(source: Source) -> Recording:
     tables, rates, notes = [], [], []
     for path in source.files:
         with reading(path):
-            root = zarr.open_group(zarr.storage.ZipStore(path, mode="r") if path.is_file() else path, mode="r")
+            store = _Checked(ZipStore(path, mode="r") if path.is_file() else LocalStore(path, read_only=True))
+            root = zarr.open_group(store, mode="r")
             arrays = {name.removeprefix("data/"): array for name, array in _arrays(root, "", path)}
+            store.blosc = tuple(
+                f"{a.path}/" for a in arrays.values() if "Blosc" in repr(a.compressors[-1:]) and not a.shards
+            )
             tables.append(ArrayTable(str(path), arrays))
             rates.append(stored_rate(root.attrs))
             for name in {"action", "actions"} & set(arrays):

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound="Cascade")
 MARGIN = 0.25
 """The familiar range is the fitted one, widened by this share on each side."""
-FIT_VALUES = 5_000_000
-ROUNDS = 3
+FIT_VALUES = 3_000_000
+ROUNDS = 2
+OPTIMISM = 1.025
+"""The model has seen these chunks, so it errs about this much more on others."""
 
 
 def fit_cascade(kind: type[C], request: Request) -> C:
@@ -79,7 +81,7 @@ def fit_cascade(kind: type[C], request: Request) -> C:
             remainder = learn.refit_weights(remainder, coefficients, remainder.quantize(coefficients), means=means)
         remainder = replace(remainder, bounds=learn.probabilities(using(remainder).encode_counting(chunks)[1]))
     if not bounded:
-        remainder = _calibrated(remainder, lambda trial: precision.excess(errors(trial)), 12)
+        remainder = _calibrated(remainder, lambda trial: OPTIMISM * precision.excess(errors(trial)), 12)
         if request.precision is not None and precision.excess(errors(remainder)) > 1:
             precision.refuse("cascade", errors(remainder), "give it as tolerance=, which has no such limit")
     return using(remainder)

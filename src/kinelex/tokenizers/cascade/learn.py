@@ -14,8 +14,9 @@ from kinelex.tokenizers.cascade.stages import on_grid
 MOST_SAMPLES = 6000
 """Each regression sees at most this many coefficients."""
 RIDGE = 0.1
-WIN = 3
-TURN = None
+WINDOW_ROWS = 2
+PRIOR = 20
+"""Spread weights are drawn toward their start as if by this many samples."""
 _SYMBOL_STARTS = np.append(0, np.cumsum(1 << EXTRA_BITS))
 
 
@@ -33,10 +34,10 @@ def untrained(residuals: Array, moving: Array, step: float) -> Remainder:
             np.eye(dims),
         ),
     ]
-    turn = min(turns, key=lambda turn: np.log1p(4 * (table @ turn) ** 2).sum()) if TURN is None else turns[TURN]
+    turn = min(turns, key=lambda turn: np.log1p(4 * (table @ turn) ** 2).sum())
     mixes = np.zeros((dims, residuals.shape[2]))
     mixes[:, moving] = turn.T
-    window = min(-(-WIN * max(dims, 1) // 16) * 16, 256)
+    window = min(-(-WINDOW_ROWS * max(dims, 1) // 16) * 16, 256)
     weights = np.zeros((BANDS, dims, window), np.int32)
     floors = np.full((BANDS, dims), 1 << WEIGHT_BITS, np.int64)
     return Remainder(
@@ -52,11 +53,8 @@ def untrained(residuals: Array, moving: Array, step: float) -> Remainder:
 
 def _axes(points: Array, prior: Array) -> Array:
     """Principal axes as columns, largest first. Large points are tamed, since they cost only their logarithm."""
-    points = points / np.sqrt(4 + (points**2).sum(1, keepdims=True)) ** TAME
+    points = points / np.sqrt(4 + (points**2).sum(1, keepdims=True))
     return np.asarray(np.linalg.eigh(points.T @ points + 1e-6 * prior)[1][:, ::-1])
-
-
-TAME = 1
 
 
 def refit_weights(remainder: Remainder, coefficients: Array, quantized: Quantized, *, means: bool) -> Remainder:
@@ -99,7 +97,7 @@ def _fit_spread(features: Array, sizes: Array) -> tuple[Array, int]:
     usual = features.mean(0)
     weights = ((sizes.mean() + 1e-3) / (usual + 0.1) * (usual > 0) / np.count_nonzero(usual)).astype(np.float32)
     weights[-1] += 0.1 * sizes.mean()
-    for _ in range(ITERS):
+    for _ in range(12):
         spread = features @ weights + 0.01
         up, down = (
             np.stack([sizes / (spread * (spread + 1)), 1 / (spread + 1)]) @ features
@@ -109,10 +107,6 @@ def _fit_spread(features: Array, sizes: Array) -> tuple[Array, int]:
         weights *= (up / down) ** 1.5
     fixed = np.rint(weights.astype(np.float64) * (1 << WEIGHT_BITS))
     return fixed[:-1].clip(0, 1 << 20), int(fixed[-1])
-
-
-ITERS = 15
-PRIOR = 20
 
 
 def probabilities(counts: Array) -> Array:

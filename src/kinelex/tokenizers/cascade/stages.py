@@ -9,8 +9,8 @@ from kinelex.base.arrays import Array, spread_indices
 
 MOST_STAGES = 3
 MOST_CODES = 2048
-RANK = 8
-BLUR = 0.6
+RANK = 5
+BLUR = 0.45
 """Codebooks are fitted to points blurred by this share of their spread."""
 LEAST_GAIN = 0.25
 """A further stage must leave at most this share of the squared error; otherwise the remainder is the shorter code."""

@@ -1,13 +1,14 @@
-"""The folder format of the published FAST processor, read as data only."""
+"""The folder format of the published FAST processor, as data only."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from kinelex.actions import ActionSpace, Normalizer
-from kinelex.base.arrays import require_count, require_positive
-from kinelex.base.errors import KinelexError, reading
-from kinelex.base.storage import read_json
+from kinelex.base.errors import KinelexError, reading, require_count, require_positive
+from kinelex.base.storage import read_json, to_json, writing
+from kinelex.tokenizers.base import FORMAT
 from kinelex.tokenizers.fast.tokenizer import Fast
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -50,3 +51,48 @@ def load_published(folder: Path, horizon: int | None, dims: int | None, normaliz
         )
         _ = tokenizer.vocabulary  # a faulty merge list fails here, not at first use
         return tokenizer
+
+
+def save_published(tokenizer: Fast, folder: Path, horizon: int | None = None, dims: int | None = None) -> None:
+    """Write the data files that the published processor reads. Its own code file is not ours to ship.
+
+    The format has no place for a normaliser, so the files take chunks after `tokenizer.normalizer.apply`.
+    """
+    if FORMAT.path(folder).exists():
+        raise KinelexError(
+            f"{folder} holds a Kinelex tokenizer, which would load in place of this one. Choose another folder."
+        )
+    texts = ["".join(STAND_INS[byte] for byte in spelling) for spelling in tokenizer.vocabulary.spellings]
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    model = {
+        "type": "BPE",
+        "vocab": {text: token for token, text in enumerate(texts) if text},
+        "merges": [f"{texts[left]} {texts[right]}" for left, right, _ in tokenizer.merges.tolist()],
+    }
+    files = {
+        "tokenizer.json": {
+            "version": "1.0",
+            "added_tokens": [],
+            "normalizer": None,
+            "pre_tokenizer": level,
+            "post_processor": level,
+            "decoder": level,
+            "model": model,
+        },
+        "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False},
+        "special_tokens_map.json": {},
+        "processor_config.json": {
+            "processor_class": "UniversalActionProcessor",
+            "auto_map": {
+                "AutoProcessor": "physical-intelligence/fast--processing_action_tokenizer.UniversalActionProcessor"
+            },
+            "scale": tokenizer.scale,
+            "vocab_size": tokenizer.vocab_size,
+            "min_token": tokenizer.min_token,
+            "time_horizon": horizon,
+            "action_dim": dims,
+        },
+    }
+    with ExitStack() as drafts:  # every file is complete before any replaces an old one
+        for name, document in files.items():
+            drafts.enter_context(writing(folder / name)).write_bytes(to_json(document))

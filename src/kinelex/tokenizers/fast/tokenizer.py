@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from kinelex.actions import Normalizer
-from kinelex.base.arrays import Array, require_count, require_positive
-from kinelex.base.errors import KinelexError
+from kinelex.base.arrays import Array
+from kinelex.base.errors import KinelexError, require_count, require_positive
 from kinelex.tokenizers.base import Request, Tokenizer
 from kinelex.tokenizers.fast import bpe, train, utf8
 from kinelex.tokenizers.fast.dct import dct_matrix, rounded_dct, rounding_errors
