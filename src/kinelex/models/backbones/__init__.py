@@ -1,0 +1,1 @@
+"""Backbones: from an observation to the context that a head reads."""

@@ -1,0 +1,106 @@
+"""Pretrained parts. They are fetched once, for training; a saved policy holds their configuration and weights."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kinelex.base.errors import KinelexError
+
+GRID = 4
+PATCHES = GRID**2
+"""A picture becomes this many feature vectors."""
+
+
+@contextmanager
+def _fetching(name: str) -> Iterator[Any]:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers
+    except Exception as error:
+        raise KinelexError(
+            f"The model {name!r} cannot be had ({str(error).strip().splitlines()[0][:200]}). Give a Hub name or a folder, "
+            "with safetensors weights and no code of its own."
+        ) from error
+
+
+def fetch(role: str, name: str, layers: int | None = None) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The description and weights of a `vision`, `text` or `language` model, the last cut to its first `layers`."""
+    with _fetching(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = getattr(config, "vision_config", config) if role == "vision" else config
+        if layers and layers < config.num_hidden_layers:
+            config.num_hidden_layers = layers
+            if getattr(config, "layer_types", None):
+                config.layer_types = config.layer_types[:layers]
+        model = transformers.AutoModel.from_pretrained(
+            name, config=config, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+        )
+        settings = {
+            key: value
+            for key, value in json.loads(config.to_json_string(use_diff=False)).items()
+            if key not in ("_name_or_path", "dtype")
+        }
+        description: dict[str, Any] = {"config": settings}
+        if role == "vision":
+            processor = transformers.ImageProcessingMixin.get_image_processor_dict(name)[0]
+            channels = getattr(config, "hidden_size", None) or config.hidden_sizes[-1]
+            description |= {"mean": processor["image_mean"], "std": processor["image_std"], "channels": channels}
+        else:
+            description["tokenizer"] = transformers.AutoTokenizer.from_pretrained(
+                name, trust_remote_code=False
+            ).backend_tokenizer.to_str()
+        return description, model.state_dict()
+
+
+class Pretrained(nn.Module):
+    """A frozen model, built from its description. Its weights are loaded afterwards."""
+
+    def __init__(self, role: str, description: dict[str, Any]) -> None:
+        from transformers import AutoConfig, AutoModel
+        from transformers.initialization import no_init_weights
+
+        super().__init__()
+        self.role, self.description = role, description
+        with no_init_weights():
+            self.model: Any = AutoModel.from_config(AutoConfig.for_model(**description["config"]), dtype=torch.float32)
+        self.model.requires_grad_(False).eval()
+        if "tokenizer" in description:
+            from tokenizers import Tokenizer
+
+            self.words = Tokenizer.from_str(description["tokenizer"])
+            self.words.no_padding()
+            self.words.no_truncation()
+            self.words.encode_special_tokens = True  # a prompt stays text, whatever it spells
+
+    def train(self, mode: bool = True) -> "Pretrained":
+        return super().train(False)
+
+    def require_fits(self, length: int) -> None:
+        if length > (most := getattr(self.model.config, "max_position_embeddings", length)):
+            raise KinelexError(
+                f"A sequence of {length} tokens is past the model's length of {most}. Shorten the prompt or the chunk."
+            )
+
+
+class ImageEncoder(Pretrained):
+    def __init__(self, description: dict[str, Any]) -> None:
+        super().__init__("vision", description)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """Pictures (B, size, size, 3) uint8 to features (B, PATCHES, channels)."""
+        mean, std = (torch.tensor(self.description[key], device=pictures.device) for key in ("mean", "std"))
+        pixels = ((pictures / 255 - mean) / std).permute(0, 3, 1, 2)
+        options = {"interpolate_pos_encoding": True} if hasattr(self.model.config, "patch_size") else {}
+        hidden = self.model(pixels, **options).last_hidden_state.float()
+        if hidden.ndim == 3:  # a transformer: its patches come after any class tokens
+            side = pictures.shape[1] // self.model.config.patch_size
+            hidden = hidden[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+        pooled = nn.functional.adaptive_avg_pool2d(hidden, GRID).flatten(2).transpose(1, 2)
+        return nn.functional.layer_norm(pooled, pooled.shape[-1:])

@@ -1,0 +1,35 @@
+"""The head interface."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from kinelex.models.blueprint import Blueprint
+from kinelex.models.layers import Context
+
+
+class Head(nn.Module, ABC):
+    """Chunks are (B, H, D) and normalised. The steps already committed reach a head inside its context."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint, self.shape = blueprint, (blueprint.horizon, blueprint.dims)
+
+    @abstractmethod
+    def loss(self, context: Context, chunk: Tensor, mask: Tensor) -> Tensor:
+        """A scalar. `mask` (B, H, D) is false on padded steps and dimensions."""
+
+    def sample(self, context: Context, noise: Tensor | None = None) -> Tensor:
+        """One chunk a row. All its randomness comes from `noise`, standard normal (B, H * D), drawn here if not given."""
+        if noise is None:
+            noise = torch.randn(len(context.features), self.shape[0] * self.shape[1], device=context.features.device)
+        return self.generate(context, noise)
+
+    @abstractmethod
+    def generate(self, context: Context, noise: Tensor) -> Tensor:
+        """`sample`, given its noise."""
+
+    def sequential_steps(self, tokens: float) -> float:
+        """The network calls that one chunk takes one after another, if its tokenizer spells it in `tokens`."""
+        return 1

@@ -1,0 +1,96 @@
+"""One observation, checked against what a policy reads."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinelex.base.arrays import Array, as_floats, require_finite
+from kinelex.base.errors import KinelexError, listing, require_count
+from kinelex.data.pictures import resize
+from kinelex.policy.pipeline import Pipeline
+
+MAX_PROMPT = 2000
+
+
+class Observation(NamedTuple):
+    state: Array
+    """(S,)."""
+    pictures: Array | None
+    """(cameras, size, size, 3) uint8."""
+    prompt: str
+    committed: Array
+    """(steps, D), in robot units."""
+    noise: Array
+    """(H * D,)."""
+
+
+def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.Generator) -> Observation:
+    """Beside what the policy reads, an observation may hold `committed` steps, and a `seed` or `noise`."""
+    if not isinstance(observation, Mapping):
+        raise KinelexError(
+            f"An observation must be a dictionary such as example_observation(), not {type(observation).__name__}."
+        )
+    horizon, dims = pipeline.horizon, len(pipeline.space)
+    state = _numbers(observation, "state", (len(pipeline.state_names),)) if pipeline.state_names else np.zeros(0)
+    pictures = (
+        np.stack([_picture(observation, name, pipeline.image_size) for name in pipeline.cameras])
+        if pipeline.cameras
+        else None
+    )
+    committed = np.zeros((0, dims))
+    if observation.get("committed") is not None:
+        steps = len(np.atleast_1d(as_floats(observation["committed"], "committed")))
+        committed = _numbers(
+            observation,
+            "committed",
+            (require_count(steps, "The number of committed steps", 0, pipeline.max_committed), dims),
+        )
+    if observation.get("noise") is not None:
+        noise = _numbers(observation, "noise", (horizon, dims)).ravel()
+    else:
+        seed = observation.get("seed")
+        noise = (rng if seed is None else np.random.default_rng(require_count(seed, "The seed", 0))).standard_normal(
+            horizon * dims
+        )
+    return Observation(
+        state, pictures, "" if pipeline.prompts is None else _prompt(observation, pipeline.prompts), committed, noise
+    )
+
+
+def _entry(mapping: Any, key: str, what: str) -> Any:
+    if not isinstance(mapping, Mapping) or mapping.get(key) is None:
+        has = listing(mapping) if isinstance(mapping, Mapping) else type(mapping).__name__
+        raise KinelexError(f"{what} {key!r} is missing; it has: {has[:300]}. See example_observation().")
+    return mapping[key]
+
+
+def _numbers(observation: Mapping[str, Any], key: str, shape: tuple[int, ...]) -> Array:
+    values = as_floats(_entry(observation, key, "The observation's"), f"The observation's {key}")
+    if values.shape != shape:
+        raise KinelexError(f"The observation's {key} must have shape {shape}, not {values.shape}.")
+    return require_finite(values, f"The observation's {key}").astype(np.float64, copy=False)
+
+
+def _picture(observation: Mapping[str, Any], camera: str, size: int) -> Array:
+    picture = _entry(observation.get("images", {}), camera, "In the observation's images, the camera")
+    if (
+        not isinstance(picture, np.ndarray)
+        or picture.dtype != np.uint8
+        or picture.shape[2:] != (3,)
+        or not picture.size
+    ):
+        found = f"{picture.dtype} {picture.shape}" if isinstance(picture, np.ndarray) else type(picture).__name__
+        raise KinelexError(f"The image {camera!r} must be a uint8 array (height, width, 3) in RGB, not {found}.")
+    return resize(picture, size)
+
+
+def _prompt(observation: Mapping[str, Any], known: list[str]) -> str:
+    prompt = _entry(observation, "prompt", "The observation's")
+    if not isinstance(prompt, str) or not prompt.strip() or len(prompt) > MAX_PROMPT:
+        raise KinelexError(f"The prompt must be text of 1 to {MAX_PROMPT} characters, not {str(prompt)[:60]!r}.")
+    if known and prompt not in known:
+        raise KinelexError(
+            f"This policy knows only its training prompts, not {prompt[:200]!r}. They are: {listing(map(repr, known), 5)}."
+        )
+    return prompt

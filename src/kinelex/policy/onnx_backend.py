@@ -1,0 +1,44 @@
+"""Run an exported policy in ONNX Runtime, without PyTorch."""
+
+import numpy as np
+import onnxruntime
+
+from kinelex.base.arrays import Array
+from kinelex.base.storage import Tree
+from kinelex.models.blueprint import Blueprint
+from kinelex.tokenizers import Tokenizer
+
+
+class OnnxBackend:
+    """The graph `main` gives the chunk; or, for a softmax head, the cache that the graph `step` then advances."""
+
+    def __init__(self, graphs: Tree, blueprint: Blueprint, tokenizer: Tokenizer | None) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 0 if blueprint.cameras else 1  # a small network is fastest on one thread
+        self.graphs, self.tokenizer, self.temperature = graphs, tokenizer, max(blueprint.temperature, 1e-6)
+        self._sessions = {
+            name: onnxruntime.InferenceSession(graph.tobytes(), options, ["CPUExecutionProvider"])
+            for name, graph in graphs.items()
+        }
+        self._inputs = {
+            name: [entry.name for entry in session.get_inputs()] for name, session in self._sessions.items()
+        }
+
+    def _run(self, graph: str, **inputs: Array | None) -> list[Array]:
+        outputs: list[Array] = self._sessions[graph].run(None, {name: inputs[name] for name in self._inputs[graph]})
+        return outputs
+
+    def sample(self, vector: Array, pictures: Array | None, prompts: list[str], noise: Array) -> Array:
+        (output,) = self._run("main", vector=vector, pictures=pictures, noise=noise)
+        if "step" not in self._sessions or self.tokenizer is None:
+            return output
+
+        def logits(previous: Array, position: int) -> Array:
+            nonlocal output
+            scores, output = self._run("step", cache=output, previous=previous, position=np.array(position, np.int64))
+            return scores / self.temperature
+
+        return self.tokenizer.sample(logits, noise)
+
+    def state(self) -> Tree:
+        return self.graphs

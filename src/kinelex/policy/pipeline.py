@@ -1,0 +1,99 @@
+"""Everything between robot units and the network, for training and serving alike."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from kinelex.actions import ActionSpace, ChunkRelative, Normalizer, Unwrap
+from kinelex.actions.scene import ObjectFrame
+from kinelex.base.arrays import Array
+from kinelex.base.storage import Tree
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pipeline:
+    space: ActionSpace
+    fps: float
+    horizon: int
+    execute_steps: int
+    state_names: list[str]
+    """Empty if the policy reads no state."""
+    cameras: list[str]
+    image_size: int
+    prompts: list[str] | None
+    """The prompts that it knows; empty if it reads any text; `None` if it reads none."""
+    anchors: list[int | None]
+    """The state column that each dimension is relative to."""
+    goal: Array | None
+    """The object's usual final pose, (3,), where the space declares a scene."""
+    features: Normalizer
+    targets: Normalizer
+    low: Array
+    high: Array
+    """The extremes of the normalised training targets, each (D,)."""
+
+    @property
+    def max_committed(self) -> int:
+        """The most steps, already on their way to the robot, that a new chunk can be made to continue."""
+        return self.horizon // 2
+
+    @cached_property
+    def _relative(self) -> ChunkRelative | None:
+        return ChunkRelative(self.space, self.anchors) if any(column is not None for column in self.anchors) else None
+
+    @cached_property
+    def frame(self) -> ObjectFrame | None:
+        return None if self.goal is None or self.space.scene is None else ObjectFrame(self.space.scene)
+
+    @cached_property
+    def _periodic(self) -> bool:
+        return any(d.period for d in self.space.dimensions)
+
+    def describe(self, states: Array, goals: Array | None = None, sides: Array | None = None) -> Array:
+        """States (B, S) to normalised features (B, F). Training gives each row its goal, and the side of its mirror."""
+        if self.frame is not None:
+            goals = np.tile(np.asarray(self.goal), (len(states), 1)) if goals is None else goals
+            states = self.frame.features(states, goals, np.ones(len(states)) if sides is None else sides)
+        return self.features.apply(states)
+
+    def vector(self, features: Array, prompts: list[str] | None, committed: Array, counts: Array) -> Array:
+        """The network's input (B, N): features, which known prompt, and the first `counts` (B,) steps of `committed`."""
+        held = np.arange(self.max_committed) < counts[:, None]
+        steps = (committed[:, : self.max_committed] * held[..., None]).reshape(
+            len(held), held.shape[1] * len(self.space)
+        )
+        which = [np.array(prompts)[:, None] == np.array(self.prompts)] if self.prompts else []
+        return np.concatenate([features, *which, steps, held], axis=1, dtype=np.float32)
+
+    def to_network(self, chunks: Array, states: Array, sides: Array | None = None) -> Array:
+        """Chunks (B, T, D) in robot units, and the states (B, S) at their start, to normalised targets."""
+        chunks = chunks if self._relative is None else self._relative.apply(chunks, states)
+        if self._periodic:
+            chunks = Unwrap(self.space).apply(chunks)
+        if self.frame is not None:
+            chunks = self.frame.apply(chunks, states, np.ones(len(states)) if sides is None else sides)
+        return self.targets.apply(chunks)
+
+    def to_robot(self, outputs: Array, states: Array) -> Array:
+        """The inverse of `to_network`, to valid actions. A dimension that never moved in training stays put."""
+        chunks = self.targets.invert(np.where(self.low == self.high, self.low, outputs))
+        if self.frame is not None:
+            chunks = self.frame.invert(chunks, states, np.ones(len(states)))
+        chunks = chunks if self._relative is None else self._relative.invert(chunks, states)
+        return self.space.project(Unwrap(self.space).invert(chunks) if self._periodic else chunks)
+
+    def state(self) -> Tree:
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return (
+            own
+            | {"space": msgspec.to_builtins(self.space)}
+            | {key: dict(vars(own[key])) for key in ("features", "targets")}
+        )
+
+    @classmethod
+    def restore(cls, state: Tree) -> Self:
+        normalizers = {key: Normalizer(**state[key]) for key in ("features", "targets")}
+        return cls(**state | normalizers | {"space": msgspec.convert(state["space"], ActionSpace)})

@@ -1,0 +1,91 @@
+"""Policies and their ONNX exports on disk, each with known inputs and outputs that are checked on load."""
+
+import os
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+
+from kinelex.base.arrays import Array
+from kinelex.base.errors import KinelexError, needs_extra, reading
+from kinelex.base.storage import Format, PathLike
+from kinelex.models.blueprint import Blueprint
+from kinelex.policy.pipeline import Pipeline
+from kinelex.policy.policy import Backend, Policy
+from kinelex.tokenizers import restore_tokenizer
+
+POLICY, EXPORT = Format("policy", version=1), Format("export", version=1)
+CHECKS = 3
+CHECK_TOLERANCE = 2e-3
+
+
+def save_policy(policy: Policy, folder: PathLike, form: Format = POLICY) -> None:
+    """Write one file that holds the whole pipeline. A policy that was there before is kept as `*.previous.safetensors`."""
+    noise = np.random.default_rng(0).standard_normal((CHECKS, policy.pipeline.horizon, len(policy.space)))
+    tree = {
+        "pipeline": policy.pipeline.state(),
+        "blueprint": msgspec.to_builtins(policy.blueprint),
+        "tokenizer": None if policy.tokenizer is None else policy.tokenizer.state(),
+        "facts": policy.facts,
+        "backend": policy.backend.state(),
+        "check": {"noise": noise, "actions": answers(policy, noise)},
+    }
+    if (path := form.path(folder)).exists():
+        previous = path.with_suffix(".previous.safetensors")
+        previous.unlink(missing_ok=True)
+        with suppress(OSError):  # a file system without links
+            os.link(path, previous)
+    form.save(folder, tree)
+
+
+def load_policy(
+    folder: PathLike, *, device: str | None = None, sampling_steps: int | None = None, temperature: float | None = None
+) -> Policy:
+    """Load a policy, or an export, which needs no PyTorch. `device` is by default a GPU where there is one.
+
+    `sampling_steps` and `temperature` replace the saved ones; an export's are fixed.
+    """
+    form = EXPORT if EXPORT.path(folder).exists() and not POLICY.path(folder).exists() else POLICY
+    tree = form.load(folder)
+    changes = {
+        key: value
+        for key, value in {"sampling_steps": sampling_steps, "temperature": temperature}.items()
+        if value is not None
+    }
+    if changes and form is EXPORT:
+        raise KinelexError(f"An export's sampling is fixed, but got {changes}. Export again with those settings.")
+    with reading(form.path(folder)):
+        pipeline = Pipeline.restore(tree["pipeline"])
+        tokenizer = tree["tokenizer"] and restore_tokenizer(tree["tokenizer"])
+
+        def build(blueprint: Blueprint) -> Policy:
+            backend: Backend
+            if form is EXPORT:
+                with needs_extra("onnx"):
+                    from kinelex.policy.onnx_backend import OnnxBackend
+                backend = OnnxBackend(tree["backend"], blueprint, tokenizer)
+            else:
+                with needs_extra("train"):
+                    from kinelex.policy.torch_backend import TorchBackend
+                backend = TorchBackend.restore(tree["backend"], blueprint, tokenizer, device)
+            return Policy(pipeline, blueprint, tokenizer, backend, tree["facts"])
+
+        policy = build(msgspec.convert(tree["blueprint"], Blueprint))
+        require_same(policy, tree["check"]["noise"], tree["check"]["actions"], f"The policy in {folder}")
+    return build(msgspec.structs.replace(policy.blueprint, **changes)) if changes else policy
+
+
+def require_same(policy: Policy, noise: Array, actions: Array, what: str) -> None:
+    """Most answers must match: on another processor, rounding may tip one sampled token."""
+    found = answers(policy, noise)
+    gaps = (abs(policy.space.difference(found, actions)) / policy.pipeline.targets.scale).max((1, 2))
+    if not np.median(gaps) <= CHECK_TOLERANCE:
+        raise KinelexError(
+            f"{what} no longer gives its known outputs: they are off by {np.median(gaps):.3g} of a half range. Do not "
+            "run it; check the versions of Kinelex and its back end."
+        )
+
+
+def answers(policy: Policy, noise: Array) -> Array:
+    example = policy.example_observation()
+    return policy.pipeline.to_robot(*policy.sample([policy.prepare(example | {"noise": draw}) for draw in noise]))

@@ -1,0 +1,1 @@
+"""Tasks, roll-outs and their statistics."""

@@ -1,0 +1,185 @@
+"""Fit a pipeline to a dataset, and draw training batches through it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kinelex.actions import Chunks, Normalizer, Statistics
+from kinelex.actions.relative import state_columns
+from kinelex.base.arrays import Array, spread_indices
+from kinelex.base.errors import KinelexError, listing, lookup, require_count
+from kinelex.data import Dataset
+from kinelex.policy.pipeline import Pipeline
+from kinelex.training.settings import Settings
+
+FIT_VALUES = 20_000_000
+COMMITTED_SHARE = 0.4
+"""The share of examples that are told their first steps, which teaches every head to continue a chunk under way."""
+COMMITTED_NOISE = 0.05
+"""Those steps are told with a drift, in half ranges: at run time they are an older plan, to be joined and not copied."""
+PICTURE_RATE = 10
+"""With cameras, examples start at no more than about this many frames a second."""
+
+
+class Batch(NamedTuple):
+    vector: Array
+    rows: Array
+    """Which chunks these are."""
+    prompts: list[str]
+    chunk: Array
+    mask: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    data: Dataset
+    pipeline: Pipeline
+    state_noise: float
+
+    @cached_property
+    def chunks(self) -> Chunks:
+        p = self.pipeline
+        return self.data.chunks(p.horizon, stride=max(1, round(p.fps / PICTURE_RATE)) if p.cameras else 1, pad=True)
+
+    @cached_property
+    def states(self) -> Array:
+        return np.asarray(self.data.states) if self.pipeline.state_names else np.zeros((len(self.data.actions), 0))
+
+    @cached_property
+    def _noise(self) -> Array:
+        return np.asarray(self.state_noise * self.states.std(0, dtype=np.float64))
+
+    def draw(self, rows: Array, rng: np.random.Generator, *, noisy: bool = True) -> tuple[Array, Array, Array]:
+        """Normalised features (B, F) and targets (B, H, D) of the chunks at `rows`, and their masks (B, H).
+
+        Where all demonstrations aim at one goal, each is taken to have aimed at the pose in which it ended.
+        """
+        chunks, p, scene = self.chunks.take(rows), self.pipeline, self.pipeline.space.scene
+        states, mask = self.states[chunks.starts].astype(np.float64), chunks.mask
+        if noisy:
+            states += rng.standard_normal(states.shape) * self._noise
+        goals = sides = None
+        if p.frame is not None and scene is not None:
+            if scene.one_goal:
+                goals, mask = (
+                    self.states[chunks.stops - 1][:, list(scene.pose)],
+                    np.ones_like(mask),
+                )  # resting there is right
+            if scene.symmetric:
+                sides = rng.choice([-1.0, 1.0], len(rows))
+        return p.describe(states, goals, sides), p.to_network(np.asarray(chunks), states, sides), mask
+
+    def sample(self, most: int, *, noisy: bool = True) -> tuple[Array, Array, Array]:
+        """An even sample, as `draw` gives it."""
+        return self.draw(spread_indices(len(self.chunks), most), np.random.default_rng(0), noisy=noisy)
+
+    def batch(self, size: int, rng: np.random.Generator) -> Batch:
+        rows, p = rng.integers(len(self.chunks), size=size), self.pipeline
+        features, targets, mask = self.draw(rows, rng)
+        episodes = np.searchsorted(self.data.episode_ends, self.chunks.starts[rows], side="right")
+        prompts = [] if p.prompts is None else [self.data.tasks[episode] or "" for episode in episodes]
+        full_mask = np.repeat(mask[..., None], targets.shape[2], axis=2)
+        return Batch(
+            training_vector(p, features, prompts, targets, rng), rows, prompts, targets.astype(np.float32), full_mask
+        )
+
+
+def training_vector(
+    p: Pipeline, features: Array, prompts: list[str], targets: Array, rng: np.random.Generator
+) -> Array:
+    """The network's input, in which some rows are told the first of their `targets` as committed steps."""
+    size, horizon, dims = targets.shape
+    counts = rng.integers(1, max(p.max_committed, 1) + 1, size) * (rng.random(size) < COMMITTED_SHARE)
+    shift, drift = COMMITTED_NOISE * rng.standard_normal((2, size, 1, dims))
+    return p.vector(features, prompts, targets + shift + drift * np.linspace(0, 2, horizon)[:, None], counts)
+
+
+def prepare_examples(data: Dataset, settings: Settings, horizon: int, reads_text: bool) -> Examples:
+    """Only what is declared changes an action: a dimension is relative if it is declared absolute and has a state column."""
+    state_names, cameras, prompts = _inputs(data, settings.inputs, reads_text)
+    space, dims = data.space, len(data.space)
+    anchors = state_columns(space, state_names) if state_names else [None] * dims
+    anchors = [column if i in space.columns("absolute") else None for i, column in enumerate(anchors)]
+    pipeline = Pipeline(
+        space=space,
+        fps=data.rate(),
+        horizon=horizon,
+        execute_steps=require_count(settings.execute_steps or max(1, horizon // 2), "execute_steps", most=horizon),
+        state_names=state_names,
+        cameras=cameras,
+        image_size=settings.image_size,
+        prompts=prompts,
+        anchors=anchors,
+        goal=_goal(data, anchors) if state_names else None,
+        features=Normalizer.identity(len(state_names)),
+        targets=Normalizer.identity(dims),
+        low=np.zeros(dims),
+        high=np.zeros(dims),
+    )
+    if pipeline.frame is not None:
+        width = pipeline.frame.features(np.zeros((1, len(state_names))), np.zeros((1, 3)), np.ones(1)).shape[1]
+        pipeline = replace(pipeline, features=Normalizer.identity(width))
+    # Statistics are those of the targets as the network will see them: relative, noisy, and for this horizon.
+    features, targets, _ = Examples(data, pipeline, settings.state_noise).sample(
+        FIT_VALUES // (horizon * dims + len(state_names)) + 1
+    )
+    statistics = Statistics.of(targets)
+    normalizer = Normalizer.from_statistics(statistics)
+    low, high = (
+        np.where(statistics.constant, 0.0, normalizer.apply(bound)) for bound in (statistics.min, statistics.max)
+    )
+    described = Normalizer.fit(features, "zscore") if state_names else pipeline.features
+    return Examples(
+        data, replace(pipeline, features=described, targets=normalizer, low=low, high=high), settings.state_noise
+    )
+
+
+def _inputs(data: Dataset, wanted: str | None, reads_text: bool) -> tuple[list[str], list[str], list[str] | None]:
+    """The state's names, the cameras, and the known prompts."""
+    tasks = sorted({task for task in data.tasks if task})
+    if wanted is None:
+        names = ["state"] * (data.states is not None or not reads_text) + ["images"] * reads_text
+        names += ["prompt"] * (reads_text or (1 < len(tasks) <= len(data.episode_ends) / 2 and all(data.tasks)))
+    else:
+        names = [name.strip() for name in wanted.split(",")] + ["prompt"] * reads_text
+    choices = {"state": [], "prompt": [], "images": list(data.cameras)} | {camera: [camera] for camera in data.cameras}
+    cameras = list(dict.fromkeys(camera for name in names for camera in lookup("input", name, choices)))
+    if "state" in names and data.states is None:
+        raise KinelexError(f"{data.name} has no state. Name its column with --state, or train with --inputs images.")
+    if not cameras and ("images" in names or reads_text):
+        absent = f" (the videos of {listing(data.absent_cameras)} are absent)" * bool(data.absent_cameras)
+        raise KinelexError(
+            f"This needs a camera, but none is among the inputs; {data.name} has: {listing(data.cameras)}{absent}."
+        )
+    if "prompt" in names and not all(data.tasks):
+        raise KinelexError(
+            f"This needs a prompt, but episode {list(map(bool, data.tasks)).index(False)} of {data.name} has no task text. Add it, or use a small recipe."
+        )
+    if "state" not in names and not cameras:
+        raise KinelexError(f"The inputs {wanted!r} hold neither the state nor a camera. Add one.")
+    return (
+        data.state_names if "state" in names else [],
+        cameras,
+        None if "prompt" not in names else [] if reads_text else tasks,
+    )
+
+
+def _goal(data: Dataset, anchors: list[int | None]) -> Array | None:
+    """The pose in which demonstrations usually leave the scene's object."""
+    if (scene := data.space.scene) is None or data.states is None:
+        return None
+    columns, width = [*scene.pose, *(column for point in scene.points for column in point)], data.states.shape[1]
+    if len(anchors) != 2 or None in anchors or not set(columns) <= set(range(width)):
+        raise KinelexError(
+            f"A planar scene needs two absolute dimensions with state columns, and columns below {width}; got anchors {anchors} and {scene}."
+        )
+    if scene.symmetric and len(set(columns)) < width:
+        raise KinelexError(
+            f"A symmetric scene must declare every state column, to mirror it; it declares {columns} of {width}."
+        )
+    poses = data.states[data.episode_ends - 1][:, list(scene.pose)].astype(np.float64)
+    heading = np.angle(np.exp(1j * poses[:, 2]).mean())
+    poses[:, 2] = heading + np.angle(np.exp(1j * (poses[:, 2] - heading)))
+    return np.asarray(np.median(poses, axis=0))
