@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from kinelex.base.errors import needs_extra
+
 if TYPE_CHECKING:
     from kinelex.actions import ActionSpace as ActionSpace
     from kinelex.actions import Chunks as Chunks
@@ -14,12 +16,26 @@ if TYPE_CHECKING:
     from kinelex.base.errors import KinelexError as KinelexError
     from kinelex.data import Dataset as Dataset
     from kinelex.data import load_dataset as load_dataset
+    from kinelex.models.generation import ActionCollator as ActionCollator
+    from kinelex.models.generation import ActionConstraint as ActionConstraint
+    from kinelex.models.recipes import register_head as register_head
+    from kinelex.models.vocabulary import VocabularyMap as VocabularyMap
+    from kinelex.policy import Policy as Policy
+    from kinelex.policy import load_policy as load_policy
+    from kinelex.policy.export import export_policy as export_policy
+    from kinelex.runtime.client import RemotePolicy as RemotePolicy
+    from kinelex.runtime.executor import Executor as Executor
+    from kinelex.runtime.profile import profile as profile
+    from kinelex.sim.rollout import evaluate as evaluate
+    from kinelex.sim.task import Task as Task
     from kinelex.tokenizers import Tokenizer as Tokenizer
     from kinelex.tokenizers import Tokens as Tokens
     from kinelex.tokenizers import fit_tokenizer as fit_tokenizer
     from kinelex.tokenizers import load_tokenizer as load_tokenizer
     from kinelex.tokenizers import register_tokenizer as register_tokenizer
+    from kinelex.tokenizers.processor import ActionProcessor as ActionProcessor
     from kinelex.workflows.compare import compare as compare
+    from kinelex.workflows.train import train as train
 
 __version__ = "0.1.0"
 
@@ -30,14 +46,28 @@ _EXPORTS = {
     "data": ["Dataset", "load_dataset"],
     "tokenizers": ["Tokenizer", "Tokens", "fit_tokenizer", "load_tokenizer", "register_tokenizer"],
     "workflows.compare": ["compare"],
+    "models.generation": ["ActionCollator", "ActionConstraint"],
+    "models.recipes": ["register_head"],
+    "models.vocabulary": ["VocabularyMap"],
+    "policy": ["Policy", "load_policy"],
+    "policy.export": ["export_policy"],
+    "runtime.client": ["RemotePolicy"],
+    "runtime.executor": ["Executor"],
+    "runtime.profile": ["profile"],
+    "sim.rollout": ["evaluate"],
+    "sim.task": ["Task"],
+    "tokenizers.processor": ["ActionProcessor"],
+    "workflows.train": ["train"],
 }
+_EXTRAS = {"policy.export": "export", "runtime.client": "serve"}
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'kinelex' has no attribute {name!r}")
-    return getattr(import_module(f"kinelex.{_HOMES[name]}"), name)
+    with needs_extra(_EXTRAS.get(_HOMES[name], "train")):
+        return getattr(import_module(f"kinelex.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from kinelex import __version__
 from kinelex.base.errors import KinelexError, printable
-from kinelex.cli import measure
+from kinelex.cli import measure, policies
 
 app = App(
     name="kinelex",
@@ -17,7 +17,9 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for order, command in enumerate([measure.demo, measure.inspect, measure.compare, measure.fit]):
+COMMANDS = [measure.demo, measure.inspect, measure.compare, measure.fit]
+COMMANDS += [policies.train, policies.eval, policies.profile, policies.serve, policies.export]
+for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)
 
 

@@ -18,7 +18,7 @@ def demo(*, out: Path = Path("out/demo"), json: Json = False) -> None:
     import kinelex
     from kinelex.data.obstacle import Obstacle
 
-    _publish(kinelex.compare(Obstacle(fps=20).demonstrations(), show_progress=True), out, json)
+    _publish(kinelex.compare(Obstacle(fps=20).demonstrations(100), show_progress=True), out, json)
 
 
 def inspect(
@@ -45,13 +45,18 @@ def inspect(
 
 
 def compare(
-    data: str,
+    data: str | None = None,
     /,
     *,
     out: Path = Path("out/compare"),
     horizon: int | None = None,
     tokenizers: str | None = None,
     max_tokens: int | None = None,
+    task: str | None = None,
+    train: bool = False,
+    heads: str | None = None,
+    minutes: float = 1.0,
+    eval_episodes: int = 100,
     json: Json = False,
     asked: Asked = Asked(),
     reading: Reading = Reading(),
@@ -65,13 +70,24 @@ def compare(
         horizon: Steps in a chunk; one second by default.
         tokenizers: The ones to compare, with commas; all by default.
         max_tokens: Report the share of chunks that need more.
+        task: A task that supplies the rate and action space, and judges trained heads in closed loop.
+        train: Also train heads on equal budgets, and keep them in OUT/heads.
+        heads: The recipes to train, with commas; by default all on the small backbone.
+        minutes: Training time for each head.
+        eval_episodes: Closed-loop episodes for each head.
     """
     import kinelex
     from kinelex.base.storage import require_writable
 
     require_writable(out)
     result = kinelex.compare(
-        reading.load(data),
+        reading.load_for(data, task),
+        task=task,
+        train=train,
+        heads=None if heads is None else heads.split(","),
+        minutes=minutes,
+        episodes=eval_episodes,
+        out=out / "heads",
         horizon=horizon,
         tokenizers=None if tokenizers is None else tokenizers.split(","),
         max_tokens=max_tokens,

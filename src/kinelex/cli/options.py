@@ -44,6 +44,15 @@ class Reading:
             path, **vars(self) | {"episodes": None if self.episodes is None else _ranges(self.episodes)}
         )
 
+    def load_for(self, path: str | None, task: str | None) -> "Dataset":
+        """The data at `path`; without one, or given the task's name, the task's own demonstrations."""
+        if path is not None and (path != task or Path(path).exists()):
+            return self.load(path)
+        from kinelex.sim.tasks import find_task
+        from kinelex.workflows.train import for_task
+
+        return for_task(None, None if task is None else find_task(task))
+
 
 @Parameter(name="*", group="Precision, in robot units")
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from kinelex.analysis.comparison import Comparison
 from kinelex.analysis.guess import Guess
 from kinelex.analysis.health import Inspection, Summary
 from kinelex.analysis.representations import Representation
+from kinelex.analysis.scores import Evaluation
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,36 @@ def what_ifs(result: Comparison) -> Table:
         caption += " These rows rest on the guessed meanings."
     lines = [[change, *(cells.get(name, "-") for name in names)] for change, cells in rows.items()]
     return Table("What a lower rate or relative actions would buy", ["", *names], lines, caption)
+
+
+def closed_loop(result: Evaluation) -> list[str]:
+    (low, high), (least, most) = result.success_interval, result.score_interval
+    return [f"{result.success_rate:.0%} ({100 * low:.0f}-{high:.0%})", f"{result.score:.3f} ({least:.3f}-{most:.3f})"]
+
+
+def outcomes(result: Evaluation) -> str:
+    return ", ".join(f"{name} {count}" for name, count in result.outcomes.items()) or "-"
+
+
+def heads(result: Comparison) -> Table:
+    costs = ["latency, ms", "model steps", "training steps"]
+    rows = []
+    for head in result.heads:
+        loop, verdict = head.closed_loop, head.versus_best.verdict if head.versus_best else "best"
+        scores = [*closed_loop(loop), verdict, outcomes(loop)] if loop else [number(head.proxy_energy_score or 0)]
+        rows.append(
+            [head.name, *scores, number(head.latency_ms), number(head.sequential_steps), f"{head.training_steps:,}"]
+        )
+    if result.heads and (loop := result.heads[0].closed_loop):
+        caption = f"{loop.episodes} episodes each, on the same seeds, with 95% intervals. One training seed, and equal training time."
+        return Table(
+            f"Heads in closed loop on {loop.task}",
+            ["", "success", "score", "against the best", "outcomes", *costs],
+            rows,
+            caption,
+        )
+    caption = "A proxy, on held-out episodes: lower is better, and it rewards matching the demonstrations' spread. It does not show control."
+    return Table("Trained heads", ["", "energy score (proxy)", *costs], rows, caption)
 
 
 def meanings(dimensions: Sequence[Dimension], guesses: Sequence[Guess]) -> list[str]:

@@ -1,6 +1,6 @@
 """Results on the terminal. Users' text is printed as it is, never as markup or control codes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import rich.table
 from rich import box
@@ -9,8 +9,10 @@ from rich.text import Text
 
 from kinelex.analysis.comparison import Comparison, Fitted
 from kinelex.analysis.health import Finding, Inspection, Summary
+from kinelex.analysis.scores import Evaluation, Paired
 from kinelex.base.errors import listing, printable
 from kinelex.report import tables
+from kinelex.runtime.profile import Profile
 
 _STYLES = {"fault": "bold red", "warning": "yellow", "note": "dim"}
 
@@ -50,6 +52,7 @@ def show_comparison(result: Comparison) -> None:
     say(f"\n{result.recommendation.summary}", "bold green")
     for reason in result.recommendation.reasons:
         say(reason.text, label=f"- {reason.basis}: ")
+    show_table(tables.heads(result))
     show_table(tables.overview(result))
     for name, why in result.refused.items():
         say(why, label=f"{printable(name)} refused: ")
@@ -72,6 +75,47 @@ def show_fit(fitted: Fitted) -> None:
             "`kinelex compare` measures on held-out episodes.",
         )
     )
+
+
+def show_evaluation(results: Mapping[str, Evaluation], difference: Paired | None, video: object) -> None:
+    first = next(iter(results.values()))
+    rows = [[name, *tables.closed_loop(result), tables.outcomes(result)] for name, result in results.items()]
+    show_table(
+        tables.Table(
+            f"{first.episodes} episodes of {first.task}, with 95% intervals", ["", "success", "score", "outcomes"], rows
+        )
+    )
+    for error in first.errors[:1]:
+        say(error, label="An episode failed with: ")
+    if difference is not None:
+        low, high = difference.score_interval
+        text = f"score {difference.score_difference:+.3f} ({low:+.3f} to {high:+.3f}), success {difference.success_difference:+.0%} (p = {difference.success_p_value:.2g})"
+        say(f"{difference.verdict}: {text}", label="The first, paired with the second: ")
+    if video is not None:
+        say(str(video), label="Video: ")
+
+
+def show_profile(profile: Profile) -> None:
+    say(
+        f"median {profile.median_ms:.3g} ms, p99 {profile.p99_ms:.3g} ms a chunk on {profile.device}, over {profile.calls:,} calls",
+        "bold",
+    )
+    say(
+        ", ".join(f"{stage} {share:.0%}" for stage, share in profile.stages.items())
+        + f"; {profile.sequential_steps:.3g} model steps"
+    )
+    if profile.within_tick:
+        say(f"It keeps up, even synchronously: a tick is {profile.tick_ms:.3g} ms.", "green")
+    elif profile.keeps_up:
+        say(
+            f"It keeps up with realtime=True, which allows {profile.budget_ms:.3g} ms; synchronously it would pause.",
+            "green",
+        )
+    else:
+        say(
+            f"It does not keep up: {profile.budget_ms:.3g} ms are allowed. Export it, or use fewer model steps or a longer horizon.",
+            "red",
+        )
 
 
 def _show_dataset(dataset: Summary, findings: Sequence[Finding]) -> None:

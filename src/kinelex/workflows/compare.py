@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,15 +16,20 @@ from kinelex.analysis.ambiguity import measure_ambiguity
 from kinelex.analysis.comparison import Comparison, Staircase
 from kinelex.analysis.guess import assumed_space
 from kinelex.analysis.health import inspect
-from kinelex.analysis.recommendation import recommend
+from kinelex.analysis.recommendation import recommend, revise
 from kinelex.analysis.representations import Representation, Yardstick
 from kinelex.analysis.tradeoffs import Tradeoffs
-from kinelex.base.errors import KinelexError, lookup
+from kinelex.base.errors import KinelexError, lookup, require_positive
 from kinelex.base.progress import progress
+from kinelex.base.storage import PathLike
 from kinelex.data import Dataset
+from kinelex.sim.task import Task
+from kinelex.sim.tasks import find_task
 from kinelex.tokenizers import TOKENIZERS, Tokenizer, fit_tokenizer
 from kinelex.tokenizers.base import thread_count
 from kinelex.tokenizers.precision import Precision
+from kinelex.workflows.heads import compare_heads, head_names
+from kinelex.workflows.train import for_task
 
 FIT_VALUES = 6_000_000
 TEST_VALUES = 2_500_000
@@ -38,6 +44,12 @@ def compare(
     rmse: ArrayLike | None = None,
     max_tokens: int | None = None,
     statistics: Statistics | None = None,
+    task: Task | str | None = None,
+    train: bool = False,
+    heads: Sequence[str] | None = None,
+    minutes: float = 1.0,
+    episodes: int = 100,
+    out: PathLike | None = None,
     show_progress: bool = False,
 ) -> Comparison:
     """Fit on four fifths of the episodes, and measure precision, length and ambiguity on the rest.
@@ -48,7 +60,36 @@ def compare(
         tolerance, rmse: A precision in robot units to fit every tokenizer to, in place of its default settings.
         max_tokens: A budget; the share of chunks that overflow it is reported.
         statistics: Statistics that you mean to reuse, to be checked against the data.
+        task: Supplies the rate, action space and horizon, and judges trained heads in closed loop.
+        train: Also train `heads` (by default all on the small backbone) for `minutes` each, and keep them below
+            `out`. With a task each runs for `episodes`; without one it gets a held-out proxy score.
     """
+    if task is not None:
+        task = find_task(task)
+        data, horizon = for_task(data, task), task.horizon if horizon is None else horizon
+    recipes = head_names(heads) if train else []
+    require_positive(minutes, "minutes")
+    result = _measure(data, horizon, tokenizers, tolerance, rmse, max_tokens, statistics, show_progress)
+    if not recipes:
+        return result
+    trained, refused = compare_heads(
+        data, recipes, task, horizon=result.horizon, minutes=minutes, episodes=episodes, out=out, show=show_progress
+    )
+    return replace(
+        result, heads=trained, refused=result.refused | refused, recommendation=revise(result.recommendation, trained)
+    )
+
+
+def _measure(
+    data: Dataset,
+    horizon: int | None,
+    tokenizers: Sequence[str] | None,
+    tolerance: ArrayLike | None,
+    rmse: ArrayLike | None,
+    max_tokens: int | None,
+    statistics: Statistics | None,
+    show_progress: bool,
+) -> Comparison:
     fps, names = data.rate(), list(TOKENIZERS if tokenizers is None else dict.fromkeys(tokenizers))
     horizon = data.default_horizon() if horizon is None else horizon
     for name in names:
@@ -93,6 +134,7 @@ def compare(
         refused={name: refused[name] for name in names if name in refused},
         tradeoffs=[done[key] for key in jobs if isinstance(key, int) and key in done],
         ambiguity=ambiguity,
+        heads=[],
         staircase=Staircase.of(stick, {name: tokenizer for name, (tokenizer, _) in fitted.items()}),
     )
 

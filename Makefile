@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# pip may pick up a torch build that a wheel folder or an extra index offers, such as the CPU one.
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+
+.PHONY: demo test lint browser lock lerobot
+
+demo: .venv/.core
+	$(BIN)/kinelex demo --out out/demo
+
+test: .venv/.dev browser
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.core: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+# openpi-client pins NumPy below 2, which it does not need.
+.venv/.dev: .venv/.core
+	$(INSTALL) --editable ".[vla,sim,serve,export,ray,dev]"
+	$(INSTALL) --no-deps openpi-client
+	touch $@
+
+# The tests use the Chromium or Chrome on PATH, or else Playwright's own.
+browser: .venv/.dev
+	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
+	if [ "$$(id -u)" = 0 ] && command -v apt-get; then apt-get update -qq && apt-get install -y -qq chromium; \
+	else $(BIN)/playwright install chromium; fi
+
+lock: .venv/.dev
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock
+
+# Checks the plugin against real LeRobot: Python 3.12 and about 6 GB.
+LEROBOT_PYTHON ?= python3.12
+LEROBOT_VENV ?= .venv/lerobot
+lerobot:
+	test -d $(LEROBOT_VENV) || $(LEROBOT_PYTHON) -m venv --upgrade-deps $(LEROBOT_VENV)
+	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training]" --editable ".[train]" --editable plugins/lerobot
+	$(LEROBOT_VENV)/bin/python -m pytest plugins/lerobot/tests

@@ -1,0 +1,176 @@
+"""Closed-loop figures: `python -m benchmarks.control STUDY`. Policies are kept in out/control, and reused from there."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from cyclopts import App
+
+import kinelex
+from benchmarks.protocol import SHARED, print_row
+from kinelex.analysis.scores import Evaluation, paired
+from kinelex.data.obstacle import PROMPTS, Obstacle
+from kinelex.report.page import write_report
+from kinelex.report.tables import closed_loop, outcomes
+from kinelex.sim.tasks import METAWORLD_TASKS, find_task, obstacle
+from kinelex.workflows.train import for_task
+
+OUT = Path("out/control")
+app = App()
+
+
+def demonstrations(task):
+    return for_task(kinelex.load_dataset(SHARED / "data/pusht.zarr") if task.name == "pusht" else None, task)
+
+
+def trained(task, recipe, seed=0, minutes=3.0, label=""):
+    task = find_task(task)
+    if not (folder := OUT / f"{task.name}{label}-{recipe}-{seed}").joinpath("policy.safetensors").exists():
+        kinelex.train(demonstrations(task), recipe, task=task, out=folder, seed=seed, minutes=minutes)
+    return kinelex.load_policy(folder)
+
+
+@app.command
+def pusht(*recipes: str):
+    """The headline: three training seeds, 500 episodes each."""
+    print_row("Head", "Success", "Score", "Success by seed", header=True)
+    for recipe in recipes or ("flow", "cascade"):
+        runs = [kinelex.evaluate(trained("pusht", recipe, seed), "pusht", episodes=500, seed=seed) for seed in range(3)]
+        pooled = Evaluation.of("pusht", [episode for run in runs for episode in run.results])
+        print_row(recipe, *closed_loop(pooled), ", ".join(f"{run.success_rate:.1%}" for run in runs))
+
+
+@app.command
+def structure():
+    """Push-T with less of its scene declared."""
+    task = find_task("pusht")
+    scenes = {"pose only": kinelex.PlanarScene(task.space.scene.pose, task.space.scene.points), "no scene": None}
+    print_row("Declared", "Success", "Score", header=True)
+    for label, scene in scenes.items():
+        plain = replace(task, space=kinelex.ActionSpace(task.space.dimensions, scene))
+        print_row(label, *closed_loop(kinelex.evaluate(trained(plain, "flow", label=f"-{label.split()[0]}"), plain)))
+
+
+@app.command
+def softmax():
+    """Cascade against FAST under the same plain softmax head."""
+    print_row("Task", "cascade: success", "score", "fast: success", "score", "Paired", header=True)
+    for task in "pusht", "obstacle-arms":
+        runs = [kinelex.evaluate(trained(task, recipe), task) for recipe in ("tokens", "fast")]
+        print_row(task, *closed_loop(runs[0]), *closed_loop(runs[1]), paired(*runs).verdict)
+
+
+@app.command
+def delay():
+    """Push-T with inference delay, on a simulated clock."""
+    task, run = find_task("pusht"), partial(kinelex.evaluate, trained("pusht", "flow"), episodes=300)
+    print_row("Delay", "Executor", "Success", "Score", "Largest jump, px", "Errors", header=True)
+    results = {("none", "synchronous"): run(task)}
+    for seconds in 0.2, 0.4:
+        results[f"{seconds:g} s", "real time"] = run(task, simulated_delay=seconds)
+        results[f"{seconds:g} s", "right index, no smoothing"] = run(task, simulated_delay=seconds, smooth=False)
+        results[f"{seconds:g} s", "naive: a late chunk from its start"] = run(
+            replace(task, make=partial(Stale, task, round(10 * seconds)))
+        )
+    for labels, result in results.items():
+        print_row(*labels, *closed_loop(result), f"{result.largest_jump:.0f}", outcomes(result))
+
+
+class Stale:
+    """The task, observed `ticks` late: to a synchronous executor, that is playing each late chunk from its first step."""
+
+    def __init__(self, task, ticks):
+        self.env, self.ticks = task.make(), ticks
+        self.close = self.env.close
+
+    def reset(self, seed):
+        observation, info = self.env.reset(seed=seed)
+        self.seen = [observation] * self.ticks
+        return observation, info
+
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        self.seen.append(observation)
+        return self.seen.pop(0), *rest
+
+
+@app.command
+def advice(*tasks: str, minutes: float = 1.0):
+    """Does the recommendation hold? Success of the advised head, the best one and flow."""
+    heads = ["regression", "cascade", "flow"]
+    print_row("Task", "Advised", "Its success", "Best measured", "Always flow", "All heads", header=True)
+    for name in tasks or ("obstacle", "obstacle-arms", "pusht", *(f"metaworld-{name}" for name in METAWORLD_TASKS)):
+        data = demonstrations(find_task(name))
+        advised = kinelex.compare(data, task=name, tokenizers=[]).recommendation.head
+        result = kinelex.compare(data, task=name, train=True, heads=None if name == "pusht" else heads, minutes=minutes)
+        write_report(result, OUT / f"report-{name}")
+        rates = {head.name: f"{head.closed_loop.success_rate:.0%}" for head in result.heads}
+        best = result.heads[0].name
+        print_row(
+            name,
+            advised,
+            rates[advised],
+            f"{best} {rates[best]}",
+            rates["flow"],
+            ", ".join(f"{k} {v}" for k, v in rates.items()),
+        )
+
+
+@app.command
+def rate(minutes: float = 0.5):
+    """The same two-arm motion from 5 to 200 Hz."""
+    recipes = ["bins", "fast", "flow"]
+    print_row("Hz", *(f"{recipe}: success, model steps, ms" for recipe in recipes), header=True)
+    for fps in 5, 20, 50, 200:
+        task, cells = obstacle(f"arms-{fps}hz", Obstacle(fps, two_arms=True)), []
+        for recipe in recipes:
+            policy = trained(task, recipe, minutes=minutes)
+            result = kinelex.evaluate(policy, task, episodes=20 if recipe == "bins" and fps >= 50 else 100)
+            cells.append(
+                f"{closed_loop(result)[0]}, {policy.facts['sequential_steps']:.0f}, {kinelex.profile(policy, 0.2).median_ms:.3g}"
+            )
+        print_row(fps, *cells)
+
+
+@app.command
+def vla(*recipes: str):
+    """The image-and-instruction task, and the same with instructions drawn at random."""
+    task = find_task("obstacle-vision")
+
+    def obeyed(result):
+        counts = [result.outcomes.get(f"{asked}: {side}", 0) for asked, side in [("left", "left"), ("right", "right")]]
+        return f"{sum(counts)} of {sum(n for name, n in result.outcomes.items() if not name.startswith('either'))}"
+
+    print_row(
+        "Recipe", "Success", "Told side taken", "With shuffled instructions", "On either: left, right", header=True
+    )
+    for recipe in recipes or ("rt1", "openvla", "oft", "pi0", "insulated"):
+        policy = trained(task, recipe)
+        plain, mixed = (
+            kinelex.evaluate(policy, variant, episodes=50)
+            for variant in (task, replace(task, make=partial(Shuffled, task)))
+        )
+        either = ", ".join(str(plain.outcomes.get(f"either: {side}", 0)) for side in ("left", "right"))
+        print_row(recipe, closed_loop(plain)[0], obeyed(plain), obeyed(mixed), either)
+
+
+class Shuffled:
+    """The task, with each episode's instruction drawn apart from what is scored."""
+
+    def __init__(self, task):
+        self.env = task.make()
+        self.close = self.env.close
+
+    def reset(self, seed):
+        self.prompt = {"prompt": np.random.default_rng([seed, 1]).choice(list(PROMPTS.values())).item()}
+        observation, info = self.env.reset(seed=seed)
+        return observation | self.prompt, info
+
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        return observation | self.prompt, *rest
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,1 @@
+"""On the way to the robot: the executor, the server and its client."""

@@ -1,0 +1,61 @@
+"""How long a policy takes on this device, against its control rate."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinelex.base.errors import require_positive
+from kinelex.policy import Policy
+
+LEAST_CALLS, MOST_CALLS = 20, 5000
+
+
+@dataclass(frozen=True)
+class Profile:
+    device: str
+    calls: int
+    median_ms: float
+    p99_ms: float
+    stages: dict[str, float]
+    """Each stage's share of the time."""
+    sequential_steps: float
+    tick_ms: float
+    budget_ms: float
+    """What inference in the background may take: the steps executed of a chunk, and at most half of it."""
+    keeps_up: bool
+    """The p99 is within the budget, so a real-time executor never runs out."""
+    within_tick: bool
+    """The p99 is within one tick, so even a synchronous executor never pauses."""
+
+
+def profile(policy: Policy, seconds: float = 2.0) -> Profile:
+    """Time warm calls of `infer` on the example observation for about `seconds`."""
+    example, p, totals = policy.example_observation(), policy.pipeline, list[float]()
+    stages: dict[str, float] = {}
+    for _ in range(3):
+        policy.infer(example)
+    end = time.perf_counter() + require_positive(seconds, "seconds")
+    while len(totals) < LEAST_CALLS or (time.perf_counter() < end and len(totals) < MOST_CALLS):
+        began = time.perf_counter()
+        policy.infer(example)
+        totals.append(time.perf_counter() - began)
+        for stage, spent in ({"checking inputs": totals[-1] - sum(policy.seconds.values())} | policy.seconds).items():
+            stages[stage] = stages.get(stage, 0) + spent
+    median, p99 = (1000 * np.quantile(totals, [0.5, 0.99])).tolist()
+    tick = 1000 / p.fps
+    budget = tick * max(1, min(p.execute_steps, p.max_committed))
+    shares = {stage: spent / sum(totals) for stage, spent in stages.items()}
+    device = str(getattr(policy.backend, "device", "cpu, ONNX Runtime"))
+    return Profile(
+        device,
+        len(totals),
+        median,
+        p99,
+        shares,
+        policy.facts["sequential_steps"],
+        tick,
+        budget,
+        p99 <= budget,
+        p99 <= tick,
+    )

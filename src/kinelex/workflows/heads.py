@@ -1,0 +1,95 @@
+"""`compare --train`: every head on the same budget, judged in closed loop or by a held-out proxy."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from kinelex.actions import Normalizer
+from kinelex.analysis.scores import HeadResult, energy_score, paired
+from kinelex.base.errors import KinelexError, lookup, needs_extra
+from kinelex.base.storage import PathLike
+from kinelex.data import Dataset
+from kinelex.policy import Policy
+from kinelex.runtime.profile import profile
+from kinelex.sim.rollout import evaluate
+from kinelex.sim.task import Task
+from kinelex.workflows.train import train
+
+PROXY_MOMENTS, PROXY_SAMPLES = 100, 4
+
+
+def head_names(heads: Sequence[str] | None) -> list[str]:
+    """The recipes asked for; by default all on the small backbone, registered ones included."""
+    with needs_extra("train"):
+        from kinelex.models.recipes import RECIPES
+    for name in heads or ():
+        lookup("recipe", name, RECIPES)
+    return list(heads or (name for name, recipe in RECIPES.items() if recipe.reader is None))
+
+
+def compare_heads(
+    data: Dataset,
+    names: Sequence[str],
+    task: Task | None,
+    *,
+    horizon: int,
+    minutes: float,
+    episodes: int,
+    out: PathLike | None,
+    show: bool,
+) -> tuple[list[HeadResult], dict[str, str]]:
+    """The heads' results, best first; and the reasons of those that have none."""
+    training, held = data.split() if task is None else (data, data)
+    own_horizon = None if task is not None and horizon == (task.horizon or data.default_horizon()) else horizon
+    results, refused = [], {}
+    for name in names:
+        try:
+            folder = None if out is None else Path(out) / name
+            policy = train(
+                training, name, out=folder, task=task, minutes=minutes, horizon=own_horizon, show_progress=show
+            )
+            loop = None if task is None else evaluate(policy, task, episodes=episodes, show_progress=show)
+            proxy = proxy_score(policy, held) if task is None else None
+            steps = policy.facts["training"]["steps"], policy.facts["sequential_steps"]
+            acts_in = (
+                policy.tokenizer.name if policy.tokenizer and name not in ("hybrid", "insulated") else "continuous"
+            )
+            results.append(HeadResult(name, acts_in, *steps, profile(policy, 0.5).median_ms, loop, None, proxy))
+        except KinelexError as error:
+            refused[f"The {name} head"] = str(error)
+    if not results:
+        raise KinelexError(f"No head could be trained. {next(iter(refused.values()))}")
+    results.sort(
+        key=lambda r: (
+            (r.proxy_energy_score or 0,)
+            if r.closed_loop is None
+            else (-r.closed_loop.success_rate, -r.closed_loop.score, r.latency_ms)
+        )
+    )
+    best = results[0].closed_loop
+    return [
+        results[0],
+        *(replace(r, versus_best=r.closed_loop and best and paired(r.closed_loop, best)) for r in results[1:]),
+    ], refused
+
+
+def proxy_score(policy: Policy, held: Dataset) -> float:
+    """The energy score of the policy's samples against held-out chunks, in half ranges."""
+    p = policy.pipeline
+    chunks, samples = held.chunks(p.horizon).sample(PROXY_MOMENTS), []
+    for start, chunk in zip(chunks.starts, chunks, strict=True):
+        observation = {
+            "state": None if held.states is None else held.states[start],
+            "images": {name: next(iter(held.cameras[name](np.array([start])))) for name in p.cameras},
+            "prompt": held.tasks[np.searchsorted(held.episode_ends, start, side="right")],
+        }
+        answers = policy.infer_batch(
+            [policy.prepare(observation | {"seed": PROXY_SAMPLES * int(start) + i}) for i in range(PROXY_SAMPLES)]
+        )
+        # A refusal counts as holding still.
+        still = np.broadcast_to(held.space.at_rest(chunk[:1]), chunk.shape)
+        samples.append([held.space.difference(still if isinstance(a, KinelexError) else a, chunk) for a in answers])
+    errors = (np.array(samples) / Normalizer.fit(held.actions).scale).reshape(len(chunks), PROXY_SAMPLES, -1)
+    return energy_score(errors, np.zeros_like(errors[:, 0]))

@@ -1,0 +1,58 @@
+"""`train`: a recipe on demonstrations, with the rate, action space and defaults of a task if one is named."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+from kinelex.base.errors import KinelexError, needs_extra
+from kinelex.base.storage import PathLike
+from kinelex.data import Dataset
+from kinelex.policy import Policy
+from kinelex.sim.rollout import require_agreement
+from kinelex.sim.task import Task
+from kinelex.sim.tasks import find_task
+from kinelex.training.settings import Settings
+
+
+def train(
+    data: Dataset | None,
+    recipe: str = "flow",
+    *,
+    out: PathLike | None = None,
+    task: Task | str | None = None,
+    show_progress: bool = False,
+    **options: Any,
+) -> Policy:
+    """Train a policy, and save it in `out`. `options` are the fields of `Settings`, such as `minutes` and `seed`.
+
+    `data` may be `None` for a task that has demonstrations of its own.
+    """
+    settings = Settings(recipe=recipe, **options)
+    with needs_extra("train"):
+        from kinelex.training.build import is_chunked
+        from kinelex.training.train import train_policy
+    if task is not None:
+        task = find_task(task)
+        names = [
+            "inputs",
+            "temperature",
+            *(["horizon", "execute_steps"] if is_chunked(settings) and not settings.horizon else []),
+        ]
+        settings = replace(settings, **{name: getattr(task, name) for name in names if getattr(settings, name) is None})
+    return train_policy(for_task(data, task), settings, out, show_progress=show_progress)
+
+
+def for_task(data: Dataset | None, task: Task | None) -> Dataset:
+    """`data` with the task's rate and action space; without data, the task's own demonstrations."""
+    if data is None:
+        if task is None or task.demonstrate is None:
+            raise KinelexError(
+                "No demonstrations were given. Name a dataset, or a task that has its own, such as obstacle."
+            )
+        with needs_extra("sim"):
+            return task.demonstrate()
+    if task is not None:
+        require_agreement(data.space, data.fps or task.fps, task, data.name)
+        data = copy.copy(data)
+        data.fps, data.space = task.fps, task.space
+    return data
