@@ -1,0 +1,5 @@
+"""Registers `--policy.type kinelex` with LeRobot."""
+
+from lerobot_policy_kinelex.configuration_kinelex import KinelexConfig
+
+__all__ = ["KinelexConfig"]

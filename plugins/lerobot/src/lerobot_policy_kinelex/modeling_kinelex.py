@@ -1,0 +1,134 @@
+"""A Kinelex policy inside LeRobot's loops. Each checkpoint is also a folder that `kinelex serve` takes."""
+
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from huggingface_hub import hf_hub_download
+from lerobot.policies.pretrained import PreTrainedPolicy
+from torch import Tensor
+
+import kinelex
+from kinelex.data.pictures import as_picture, resize
+from kinelex.models.layers import Inputs
+from kinelex.policy.store import POLICY, save_policy
+from kinelex.runtime.limits import Limits
+from kinelex.training.build import build_policy
+from kinelex.training.examples import training_vector
+from kinelex.training.settings import Settings
+from lerobot_policy_kinelex.configuration_kinelex import KinelexConfig
+
+CALIBRATION_FRAMES = 64
+
+
+class KinelexPolicy(PreTrainedPolicy):
+    config_class = KinelexConfig
+    name = "kinelex"
+
+    def __init__(
+        self, config: KinelexConfig, policy: kinelex.Policy | None = None, dataset_meta: Any = None, **_: Any
+    ) -> None:
+        super().__init__(config)
+        config.validate_features()
+        self.policy = policy or _fit(config, dataset_meta)
+        self.network = self.policy.backend.network
+        self.reset()
+
+    @classmethod
+    def from_pretrained(cls, pretrained_name_or_path: str | Path, **options: Any) -> "KinelexPolicy":
+        folder = Path(pretrained_name_or_path)
+        if not folder.is_dir():
+            hub = {
+                key: options[key] for key in ("revision", "token", "cache_dir", "local_files_only") if key in options
+            }
+            folder = Path(hf_hub_download(str(pretrained_name_or_path), POLICY.path("").name, **hub)).parent
+        return super().from_pretrained(
+            pretrained_name_or_path, policy=kinelex.load_policy(folder, device="cpu"), **options
+        )
+
+    def _save_pretrained(self, save_directory: Path) -> None:
+        super()._save_pretrained(save_directory)
+        save_policy(self.policy, save_directory)
+
+    def get_optim_params(self) -> list[Tensor]:
+        return [weight for weight in self.parameters() if weight.requires_grad]
+
+    def reset(self) -> None:
+        self._action_queue: deque[np.ndarray] = deque()
+        self._limits, self._previous = Limits(self.policy.space, self.policy.pipeline.fps), None
+
+    def forward(self, batch: dict[str, Any]) -> tuple[Tensor, None]:
+        p, device, rng = (
+            self.policy.pipeline,
+            batch["action"].device,
+            np.random.default_rng(int(torch.randint(1 << 62, ()))),
+        )
+        observations = [self.policy.prepare(observation) for observation in self._observations(batch)]
+        states, prompts = np.array([o.state for o in observations]), [o.prompt for o in observations]
+        actions, real = batch["action"].cpu().numpy(), ~batch["action_is_pad"]
+        targets = p.to_network(np.where(real.cpu().numpy()[..., None], actions, p.space.at_rest(actions)), states)
+        vector = torch.as_tensor(training_vector(p, p.describe(states), prompts, targets, rng), device=device)
+        images = (
+            self.network.eyes.encode(torch.as_tensor(np.array([o.pictures for o in observations]), device=device))
+            if p.cameras
+            else None
+        )
+        chunk = torch.as_tensor(targets, dtype=torch.float32, device=device)
+        return self.network(Inputs(vector, images, prompts), chunk, real[..., None].expand_as(chunk)), None
+
+    def predict_action_chunk(self, batch: dict[str, Any], **_: Any) -> Tensor:
+        seeds = torch.randint(1 << 62, (1 << 10,)).tolist()  # follows LeRobot's seed
+        chunks = [
+            self.policy.infer(observation | {"seed": seed})["actions"]
+            for observation, seed in zip(self._observations(batch), seeds, strict=False)
+        ]
+        return torch.as_tensor(np.array(chunks), dtype=torch.float32, device=self.policy.backend.device)
+
+    def select_action(self, batch: dict[str, Any], **_: Any) -> Tensor:
+        if not self._action_queue:
+            self._action_queue.extend(
+                self.predict_action_chunk(batch)[:, : self.config.n_action_steps].cpu().numpy().swapaxes(0, 1)
+            )
+        self._previous = self._limits.enforce(self._action_queue.popleft(), self._previous)
+        return torch.as_tensor(self._previous, dtype=torch.float32, device=self.policy.backend.device)
+
+    def _observations(self, batch: dict[str, Any]) -> list[dict[str, Any]]:
+        p = self.policy.pipeline
+        keys = ["observation.state"] * bool(p.state_names) + p.cameras
+        if missing := [key for key in keys if key not in batch]:
+            raise kinelex.KinelexError(f"The batch lacks {missing}; it has {list(batch)}.")
+        columns = {key: batch[key].cpu().numpy() for key in keys}
+        return [
+            {
+                "state": columns["observation.state"][i] if p.state_names else None,
+                "images": {name: as_picture(columns[name][i].transpose(1, 2, 0)) for name in p.cameras},
+                "prompt": None if p.prompts is None or "task" not in batch else batch["task"][i],
+            }
+            for i in range(len(columns[keys[0]]))
+        ]
+
+
+def _fit(config: KinelexConfig, meta: Any) -> kinelex.Policy:
+    """Fit the pipeline and the tokenizer to the dataset that LeRobot is about to train on."""
+    if meta is None:
+        raise kinelex.KinelexError("A new kinelex policy is fitted to a dataset. Train one, or give --policy.path.")
+    data = kinelex.load_dataset(meta.root, space=config.space)
+    inputs = config.inputs or ",".join(["state"] * (data.states is not None) + list(config.image_features))
+    settings = Settings(
+        recipe=config.recipe,
+        tokenizer=config.tokenizer,
+        horizon=config.horizon,
+        execute_steps=config.n_action_steps,
+        inputs=inputs,
+    )
+    policy, network, examples = build_policy(data, settings)
+    if network.eyes is not None:
+        p, frames = policy.pipeline, examples.chunks.sample(CALIBRATION_FRAMES).starts
+        pictures = [
+            [resize(next(iter(data.cameras[name](np.array([frame])))), p.image_size) for name in p.cameras]
+            for frame in frames
+        ]
+        network.eyes.calibrate(network.eyes.encode(torch.as_tensor(np.array(pictures))))
+    return policy
