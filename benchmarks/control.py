@@ -43,13 +43,11 @@ def pusht(*recipes: str):
 
 @app.command
 def structure():
-    """Push-T with less of its scene declared."""
+    """Push-T with only the block's pose declared: no common goal, and no symmetry."""
     task = find_task("pusht")
-    scenes = {"pose only": kinelex.PlanarScene(task.space.scene.pose, task.space.scene.points), "no scene": None}
-    print_row("Declared", "Success", "Score", header=True)
-    for label, scene in scenes.items():
-        plain = replace(task, space=kinelex.ActionSpace(task.space.dimensions, scene))
-        print_row(label, *closed_loop(kinelex.evaluate(trained(plain, "flow", label=f"-{label.split()[0]}"), plain)))
+    scene = kinelex.PlanarScene(task.space.scene.pose, task.space.scene.points)
+    plain = replace(task, space=kinelex.ActionSpace(task.space.dimensions, scene))
+    print_row("flow, pose only", *closed_loop(kinelex.evaluate(trained(plain, "flow", label="-pose"), plain)))
 
 
 @app.command
@@ -96,7 +94,7 @@ class Stale:
 
 
 @app.command
-def advice(*tasks: str, minutes: float = 1.0):
+def advice(*tasks: str, minutes: float = 0.5):
     """Does the recommendation hold? Success of the advised head, the best one and flow."""
     heads = ["regression", "cascade", "flow"]
     print_row("Task", "Advised", "Its success", "Best measured", "Always flow", "All heads", header=True)

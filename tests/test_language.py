@@ -12,7 +12,7 @@ import kinelex
 from kinelex import ActionCollator, ActionConstraint, KinelexError, VocabularyMap, fit_tokenizer, load_policy
 from kinelex.data.obstacle import Obstacle
 from kinelex.models.layers import Inputs
-from kinelex.training.build import build_policy
+from kinelex.training.build import build_policies
 from kinelex.training.settings import Settings
 
 RECIPES = ["rt1", "openvla", "oft", "pi0", "insulated"]
@@ -43,7 +43,7 @@ def data():
 
 
 def network(data, tiny, recipe, **options):
-    policy, built, examples = build_policy(data, Settings(recipe=recipe, **tiny | options))
+    _, built, (examples,) = build_policies(data, Settings(recipe=recipe, **tiny | options))
     batch = examples.batch(2, np.random.default_rng(0))
     inputs = Inputs(torch.tensor(batch.vector), torch.randn(2, 1, 16, 32), ["left", "Pass on the right ."])
     return built, inputs, torch.tensor(batch.chunk), torch.tensor(batch.mask)

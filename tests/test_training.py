@@ -15,7 +15,6 @@ from kinelex.actions import ConvertUnits
 from kinelex.data.obstacle import Obstacle
 from kinelex.models import heads
 from kinelex.models.recipes import RECIPES
-from kinelex.policy.store import POLICY
 from kinelex.sim.tasks import find_task
 from kinelex.training import loop
 from tests.conftest import free_port, python

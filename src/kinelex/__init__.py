@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from kinelex.base.errors import KinelexError as KinelexError
     from kinelex.data import Dataset as Dataset
     from kinelex.data import load_dataset as load_dataset
+    from kinelex.data.load import open_dataset as open_dataset
+    from kinelex.data.mixture import Mixture as Mixture
     from kinelex.models.generation import ActionCollator as ActionCollator
     from kinelex.models.generation import ActionConstraint as ActionConstraint
     from kinelex.models.recipes import register_head as register_head
@@ -34,7 +36,11 @@ if TYPE_CHECKING:
     from kinelex.tokenizers import load_tokenizer as load_tokenizer
     from kinelex.tokenizers import register_tokenizer as register_tokenizer
     from kinelex.tokenizers.processor import ActionProcessor as ActionProcessor
+    from kinelex.tokenizers.stored import TokenDataset as TokenDataset
     from kinelex.workflows.compare import compare as compare
+    from kinelex.workflows.encode import encode as encode
+    from kinelex.workflows.mixture import fit_mixture as fit_mixture
+    from kinelex.workflows.mixture import train_mixture as train_mixture
     from kinelex.workflows.train import train as train
 
 __version__ = "0.1.0"
@@ -46,6 +52,11 @@ _EXPORTS = {
     "data": ["Dataset", "load_dataset"],
     "tokenizers": ["Tokenizer", "Tokens", "fit_tokenizer", "load_tokenizer", "register_tokenizer"],
     "workflows.compare": ["compare"],
+    "data.load": ["open_dataset"],
+    "data.mixture": ["Mixture"],
+    "tokenizers.stored": ["TokenDataset"],
+    "workflows.encode": ["encode"],
+    "workflows.mixture": ["fit_mixture", "train_mixture"],
     "models.generation": ["ActionCollator", "ActionConstraint"],
     "models.recipes": ["register_head"],
     "models.vocabulary": ["VocabularyMap"],

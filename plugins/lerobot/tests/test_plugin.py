@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import lerobot_policy_kinelex  # noqa: F401
 import numpy as np
 import pytest
 import torch
@@ -12,7 +13,6 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.policies.factory import make_policy, make_pre_post_processors
 
 import kinelex
-import lerobot_policy_kinelex  # noqa: F401
 
 DATA = Path(__file__).resolve().parents[4] / "shared/data/pusht_lerobot_v3"
 

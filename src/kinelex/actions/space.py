@@ -113,6 +113,23 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
         """The dimensions, grippers aside, that have one of `modes`."""
         return [i for i, d in enumerate(self.dimensions) if d.mode in modes and d.gripper is None]
 
+    def require_like(self, other: "ActionSpace", mine: str, theirs: str) -> None:
+        """Refuse a space of another width, with the same names in another order, or with another declared meaning."""
+        if len(self) != len(other):
+            raise KinelexError(
+                f"{mine} has {len(self)} action dimensions, but {theirs} has {len(other)}. Check that they belong together."
+            )
+        if self.names != other.names and sorted(self.names) == sorted(other.names):
+            raise KinelexError(
+                f"{mine} has its dimensions in the order {listing(self.names)}, but {theirs} has {listing(other.names)}. Reorder them."
+            )
+        for own, wanted in zip(self.dimensions, other.dimensions, strict=True):
+            for field in ("unit", "mode", "convention", "open", "closed"):
+                if None not in (pair := (getattr(own, field), getattr(wanted, field))) and pair[0] != pair[1]:
+                    raise KinelexError(
+                        f"{mine} has {field} {pair[0]!r} for {own.name!r}, but {theirs} has {pair[1]!r}. Convert the data."
+                    )
+
     def unit_groups(self) -> dict[str | None, list[int]]:
         """The columns of each unit: the only ones whose errors may be pooled."""
         groups: dict[str | None, list[int]] = {}

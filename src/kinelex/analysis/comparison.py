@@ -71,3 +71,4 @@ class Fitted:
     rmse: list[float]
     max_error: list[float]
     clipped_share: float
+    notes: list[str]

@@ -13,6 +13,7 @@ from kinelex.analysis.guess import Guess, guess_meanings
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import listing
 from kinelex.data import Dataset
+from kinelex.data.dataset import Census
 
 Severity = Literal["fault", "warning", "note"]
 PERIODS = {"2 pi": math.tau, "360": 360.0, "4096": 4096.0}
@@ -56,7 +57,8 @@ class Inspection:
 
 def inspect(data: Dataset, *, horizon: int | None = None, statistics: Statistics | None = None) -> Inspection:
     """Check `data`. Idle chunks last `horizon` steps, one second by default; `statistics` are checked against it."""
-    measured, guesses = Statistics.of(data.actions), guess_meanings(data)
+    census = data.census or Census(len(data.episode_ends), len(data.actions), Statistics.of(data.actions))
+    measured, guesses = census.statistics, guess_meanings(data)
     horizon = horizon or (10 if data.fps is None else data.default_horizon())
     findings = [
         *(() if statistics is None else _given_statistics(data, measured, statistics)),
@@ -70,8 +72,8 @@ def inspect(data: Dataset, *, horizon: int | None = None, statistics: Statistics
     lengths = data.episode_lengths
     summary = Summary(
         name=data.name,
-        episodes=len(lengths),
-        frames=len(data.actions),
+        episodes=census.episodes,
+        frames=census.frames,
         dims=len(data.space),
         fps=data.fps,
         shortest_episode=int(lengths.min()),
@@ -274,4 +276,4 @@ def _recording(data: Dataset) -> Iterator[Finding]:
         )
         yield Finding("warning", "few", message, "Record more: 50 is a usual start.")
     for note in data.notes:
-        yield Finding("note", "files", note, "Check that this is what you expect of the files.")
+        yield Finding("note", "files", note, "Check that you expect this.")

@@ -85,10 +85,13 @@ class Format:
         return Path(folder) / f"{self.kind}.safetensors"
 
     def save(self, folder: PathLike, tree: Tree) -> None:
+        write_bytes(self.path(folder), self.dumps(tree))
+
+    def dumps(self, tree: Tree) -> bytes:
         arrays: dict[str, Array] = {}
         content = msgspec.json.encode(_extract_arrays(tree, "", arrays)).decode()
         header = {"format": f"kinelex.{self.kind}", "version": str(self.version), "content": content}
-        write_bytes(self.path(folder), safetensors.numpy.save(arrays, header | {"sha256": _digest(content, arrays)}))
+        return safetensors.numpy.save(arrays, header | {"sha256": _digest(content, arrays)})
 
     def load(self, folder: PathLike) -> Tree:
         path = self.path(folder)
@@ -115,12 +118,18 @@ class Format:
             return tree
 
 
+def fingerprint(tree: Tree) -> str:
+    """A digest that changes with any value in `tree`."""
+    arrays: dict[str, Array] = {}
+    return _digest(msgspec.json.encode(_extract_arrays(tree, "", arrays), order="sorted").decode(), arrays)
+
+
 def _extract_arrays(tree: Mapping[str, Any], prefix: str, arrays: dict[str, Array]) -> Tree:
     """Move the arrays of `tree` into `arrays`, keyed by path, and return the rest."""
     rest: Tree = {}
     for key, value in tree.items():
         if isinstance(value, np.ndarray):
-            arrays[prefix + key] = np.array(value, order="C")
+            arrays[prefix + key] = np.asarray(value, order="C")
         else:
             rest[key] = _extract_arrays(value, f"{prefix}{key}/", arrays) if isinstance(value, dict) else value
     return rest

@@ -81,7 +81,7 @@ def compare(
 
     require_writable(out)
     result = kinelex.compare(
-        reading.load_for(data, task),
+        reading.load_for(data, task, whole=train),
         task=task,
         train=train,
         heads=None if heads is None else heads.split(","),
@@ -134,6 +134,40 @@ def fit(
         **asked.numbers(),
     )
     (print_json if json else show_fit)(result)
+
+
+def encode(
+    data: str,
+    /,
+    *,
+    tokenizer: Path,
+    out: str,
+    engine: str = "local",
+    address: str | None = None,
+    json: Json = False,
+    reading: Reading = Reading(),
+) -> None:
+    """Write the token ids of every chunk to Parquet, keyed by episode and frame. Run it again to resume.
+
+    Args:
+        data: A file, a folder, a Hub name or a URI.
+        tokenizer: The folder that fit wrote.
+        out: A folder or a URI.
+        engine: local or ray.
+        address: Your Ray cluster; without it, a local one is started.
+    """
+    import kinelex
+    from kinelex.base.errors import printable
+
+    result = kinelex.encode(
+        data, tokenizer, out, engine=engine, address=address, show_progress=True, **reading.arguments()
+    )
+    if json:
+        print_json(result)
+    else:
+        print(
+            printable(f"Wrote the ids of {result.rows:,} chunks to {result.folder}, in {result.parts} Parquet files.")
+        )
 
 
 def _publish(result: "Comparison", out: Path, json: bool) -> None:

@@ -37,17 +37,20 @@ class Reading:
     exclude: tuple[str, ...] = ()
     """Leave out files whose path matches this pattern. May be repeated."""
 
-    def load(self, path: str) -> "Dataset":
-        from kinelex.data import load_dataset
+    def arguments(self) -> dict[str, Any]:
+        return vars(self) | {"episodes": None if self.episodes is None else _ranges(self.episodes)}
 
-        return load_dataset(
-            path, **vars(self) | {"episodes": None if self.episodes is None else _ranges(self.episodes)}
-        )
+    def load(self, path: str, *, whole: bool = False) -> "Dataset":
+        """Unless the `whole` is needed, a large dataset is streamed and sampled."""
+        from kinelex.data.load import open_dataset
 
-    def load_for(self, path: str | None, task: str | None) -> "Dataset":
+        stream = open_dataset(path, **self.arguments())
+        return stream.load() if whole else stream.sample()
+
+    def load_for(self, path: str | None, task: str | None, *, whole: bool) -> "Dataset":
         """The data at `path`; without one, or given the task's name, the task's own demonstrations."""
         if path is not None and (path != task or Path(path).exists()):
-            return self.load(path)
+            return self.load(path, whole=whole)
         from kinelex.sim.tasks import find_task
         from kinelex.workflows.train import for_task
 

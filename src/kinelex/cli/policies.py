@@ -31,7 +31,9 @@ def train(
     import kinelex
     from kinelex.report.terminal import say
 
-    policy = kinelex.train(reading.load_for(data, task), out=out, task=task, show_progress=True, **vars(settings))
+    policy = kinelex.train(
+        reading.load_for(data, task, whole=True), out=out, task=task, show_progress=True, **vars(settings)
+    )
     if os.environ.get("RANK", "0") != "0":
         return
     run, p = policy.facts["training"], policy.pipeline

@@ -24,7 +24,7 @@ class Choices:
     space: ActionSpace | None = None
     action: str | Sequence[str] | None = None
     state: str | Sequence[str] | None = None
-    episode: str | None = None
+    episode_column: str | None = None
     episodes: Sequence[int] | None = None
 
 
@@ -66,8 +66,8 @@ class _Rows:
         return texts
 
 
-def assemble(recording: Recording, name: str, choices: Choices) -> Dataset:
-    """Read the actions and episode bounds now, and leave the rest until it is asked for."""
+def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset, Array]:
+    """Read the actions and episode bounds now, and leave the rest until it is asked for. Also gives each table's first row."""
     tables, notes = recording.tables, list(recording.notes)
     if not tables:
         raise KinelexError(f"{name} is empty: it holds no episodes.")
@@ -78,7 +78,7 @@ def assemble(recording: Recording, name: str, choices: Choices) -> Dataset:
             wanted = {
                 "action": choices.action,
                 "state": choices.state,
-                "episode": choices.episode,
+                "episode": choices.episode_column,
                 "frame": None,
                 "time": None,
             }
@@ -97,7 +97,7 @@ def assemble(recording: Recording, name: str, choices: Choices) -> Dataset:
         blocks = [_times(table, role["time"][0]) for table, role in zip(tables, roles, strict=True)]
         return times if len(times := np.concatenate(blocks)) == count else None
 
-    owners = np.repeat(np.arange(len(tables), dtype=np.int32), rows.counts)
+    owners = np.repeat(np.cumsum([not table.continues for table in tables], dtype=np.int32), rows.counts)
     rows.order, ends = find_episodes(owners, ids, frames, clock() if frames is None else None, notes)
     for what, found in ("episodes", len(ends)), ("frames", count):
         if (claimed := recording.totals.get(what, found)) != found:
@@ -143,7 +143,7 @@ def assemble(recording: Recording, name: str, choices: Choices) -> Dataset:
         notes=notes,
     )
     recording.release()
-    return dataset
+    return dataset, rows.starts[:-1]
 
 
 def _read_actions(

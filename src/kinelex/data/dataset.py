@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinelex.actions import ActionSpace, Chunks, Resample
+from kinelex.actions import ActionSpace, Chunks, Resample, Statistics
 from kinelex.base.arrays import Array, as_floats, first_not_finite, spell
 from kinelex.base.errors import KinelexError, lookup, require_count, require_positive
 
@@ -15,6 +15,14 @@ Camera: TypeAlias = Callable[[Array], Iterable[Array]]
 """Takes the frame numbers of one episode and yields their pictures, each (height, width, 3) uint8."""
 
 MAX_DIMS = 4096
+
+
+class Census(NamedTuple):
+    """The whole of which a dataset is a sample."""
+
+    episodes: int
+    frames: int
+    statistics: Statistics
 
 
 class Dataset:
@@ -45,7 +53,9 @@ class Dataset:
         cameras: Mapping[str, Array | Camera] | None = None,
         absent_cameras: Sequence[str] = (),
         notes: Sequence[str] = (),
+        census: Census | None = None,
     ) -> None:
+        self.census = census
         self.name, self.absent_cameras, self.notes = name, list(absent_cameras), list(notes)
         self.actions = as_floats(actions, "Actions")
         if not self.actions.size:
@@ -151,6 +161,8 @@ class Dataset:
     def select(self, episodes: Iterable[int]) -> "Dataset":
         """Only these episodes, in this order."""
         chosen = list(episodes)
+        if chosen == list(range(len(self.episode_ends))):
+            return self
         rows = np.concatenate([np.zeros(0, np.int64), *map(self.rows, chosen)])
         return self._derive(self.actions[rows], self.episode_lengths[chosen], rows, chosen, self.fps)
 

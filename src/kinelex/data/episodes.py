@@ -6,6 +6,7 @@ from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError
 
 MAX_FPS = 5000
+SORTED = "The rows were out of order, and were sorted by episode and frame."
 
 
 def find_episodes(
@@ -37,7 +38,7 @@ def find_episodes(
         if (~cuts & (np.diff(clock[order]) == 0) & (np.diff(tables[order]) != 0)).any():  # each file counts from zero
             order = np.lexsort((clock, ids, tables))
             cuts = (np.diff(ids[order]) != 0) | (np.diff(tables[order]) != 0)
-        notes.append("The rows were out of order, and were sorted by episode and frame.")
+        notes.append(SORTED)
     if frames is not None:
         ordered = frames if order is None else frames[order]
         steps = np.diff(ordered)

@@ -9,12 +9,14 @@ from typing import Any
 
 from kinelex.actions import ActionSpace, load_space
 from kinelex.base.errors import KinelexError, listing, reading
+from kinelex.base.remote import Folder, is_uri
 from kinelex.base.storage import PathLike
 from kinelex.data import hub
-from kinelex.data.assemble import Choices, assemble
+from kinelex.data.assemble import Choices
 from kinelex.data.columns import natural
 from kinelex.data.dataset import Dataset
 from kinelex.data.readers import Source, arrays
+from kinelex.data.stream import Stream
 from kinelex.data.table import MAX_DEPTH, Recording
 
 MAX_FILES = 1_000_000
@@ -46,7 +48,8 @@ def load_dataset(
     """Open demonstrations, without changing them and without decoding video.
 
     Args:
-        path: A file, a folder, a Hub name ("owner/name"), or arrays: (N, D), a list of episodes, or a dictionary.
+        path: A file, a folder, a Hub name ("owner/name"), Parquet files at a URI (s3://...),
+            or arrays: (N, D), a list of episodes, or a dictionary.
         fps: The control rate in Hz, where the data does not store it.
         space: What the actions mean, or a file that declares it. By default, an `action_space.*` in the folder.
         action: The action column, or several, or a pattern, where the name is not a usual one.
@@ -56,11 +59,25 @@ def load_dataset(
         split: The RLDS split or robomimic mask to read.
         exclude: Leave out files whose path below `path` matches one of these patterns.
     """
-    if isinstance(path, str | os.PathLike):
+    options = {"space": space, "action": action, "state": state, "episode_column": episode_column, "episodes": episodes}
+    return open_dataset(path, fps=fps, split=split, exclude=exclude, **options).load()
+
+
+def open_dataset(
+    path: Any, *, space: Any = None, split: str | None = None, exclude: str | Sequence[str] = (), **choices: Any
+) -> Stream:
+    """`load_dataset`'s arguments, for data too large to load: the result has `shards()` and `sample()`."""
+    exclude = [exclude] if isinstance(exclude, str) else exclude
+    if is_uri(path):
+        from kinelex.data.readers.parquet import read_remote
+
+        folder = Folder(path)
+        name, recording = folder.shown, read_remote(folder, exclude)
+    elif isinstance(path, str | os.PathLike):
         fetch = hub.fetcher(path) if isinstance(path, str) else None
         root = Path(path).expanduser() if fetch is None else fetch(hub.ROW_FILES)
         name = root.resolve().name if fetch is None else str(path)
-        files = _files(root, [exclude] if isinstance(exclude, str) else exclude)
+        files = _files(root, exclude)
         declared = [file for file in files if file.name.lower() in SPACE_FILES and file != root]
         if space is None and len(declared) > 1:
             raise KinelexError(f"Several files declare the action space: {listing(declared)}. Choose with --space.")
@@ -74,8 +91,7 @@ def load_dataset(
         name, recording = "arrays in memory", arrays.in_memory(path)
     if isinstance(space, str | os.PathLike):
         space = load_space(space)
-    choices = Choices(fps=fps, space=space, action=action, state=state, episode=episode_column, episodes=episodes)
-    return assemble(recording, name, choices)
+    return Stream(recording, name, Choices(space=space, **choices))
 
 
 def _files(root: Path, exclude: Sequence[str]) -> list[Path]:

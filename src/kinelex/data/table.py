@@ -25,6 +25,14 @@ class Table(ABC):
     columns: Mapping[str, int]
     """The columns that are not pictures, each with its number of axes a frame: 0 for a scalar, 1 for a vector."""
     cameras: Sequence[str] = ()
+    size: int
+    """About how many rows it has, known without reading them."""
+    continues = False
+    """It is a later piece of the same file as the table before it."""
+
+    def pieces(self, size: int) -> Sequence["Table"]:
+        """The same rows as tables of about `size`, where the format can be read in parts."""
+        return [self]
 
     @abstractmethod
     def read(self, names: Sequence[str]) -> list[Array]:
@@ -69,6 +77,7 @@ class ArrayTable(Table):
         self.file, self.arrays = file, arrays
         self.cameras = [name for name, array in arrays.items() if array.ndim == 4 and array.shape[3] == 3]
         self.columns = {name: array.ndim - 1 for name, array in arrays.items() if 1 <= array.ndim <= 2}
+        self.size = max((arrays[name].shape[0] for name in self.columns), default=0)
 
     def read(self, names: Sequence[str]) -> list[Array]:
         for name in names:

@@ -17,5 +17,7 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     sampling_steps: int
     temperature: float
     """Scales a continuous head's noise, and divides a token head's logits."""
+    mixed: bool = False
+    """Robots of several widths share the network, and each vector ends in the mask of its robot's dimensions."""
     pretrained: dict[str, dict[str, Any]]
     """The configuration of each pretrained part: `vision`, `text` or `language`."""

@@ -24,6 +24,8 @@ class Context:
     """A language model's cached keys and values, each (B, heads, T, head size), by layer."""
     seen: Tensor | None = None
     """(B, T), false where the memory is padding."""
+    real: Tensor | None = None
+    """(B, 1, D), 0 on the dimensions that a row's robot lacks."""
 
 
 class Trunk(nn.Module):

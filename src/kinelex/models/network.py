@@ -1,15 +1,17 @@
 """A backbone and a head, with the frozen image encoder in front of them."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from kinelex.base.errors import lookup
 from kinelex.models.backbones.pretrained import PATCHES, ImageEncoder
 from kinelex.models.blueprint import Blueprint
-from kinelex.models.heads import Head
+from kinelex.models.heads import Head, TokenHead
 from kinelex.models.layers import Context, Inputs
 from kinelex.models.recipes import RECIPES
-from kinelex.tokenizers import Tokenizer
+from kinelex.tokenizers import Tokenizer, Tokens
 
 IMAGE_NOISE = 1.0
 """Noise on the training features, in standard deviations: without it, a picture gives its episode away."""
@@ -51,13 +53,19 @@ class Network(nn.Module):
         self.head: Head
         self.backbone, self.head = lookup("recipe", blueprint.recipe, RECIPES).build(blueprint, tokenizer)
 
-    def forward(self, inputs: Inputs, chunk: Tensor, mask: Tensor) -> Tensor:
-        """The loss, from the image encoder's cached features."""
+    def forward(self, inputs: Inputs, chunk: Tensor, mask: Tensor, tokens: Tokens | None = None) -> Tensor:
+        """The loss, from the image encoder's cached features; and from the chunk's `tokens`, where they are stored."""
         if self.eyes is not None and inputs.images is not None:
             images = self.eyes.standardize(inputs.images)
             inputs = inputs._replace(images=images + IMAGE_NOISE * torch.randn_like(images))
-        return self.head.loss(self.backbone(inputs), chunk, mask)
+        if tokens is not None and isinstance(self.head, TokenHead):
+            return self.head.token_loss(self._context(inputs), tokens, mask)
+        return self.head.loss(self._context(inputs), chunk, mask)
 
     def perceive(self, vector: Tensor, pictures: Tensor | None, prompts: list[str] | None = None) -> Context:
-        context: Context = self.backbone(Inputs(vector, None if self.eyes is None else self.eyes(pictures), prompts))
-        return context
+        return self._context(Inputs(vector, None if self.eyes is None else self.eyes(pictures), prompts))
+
+    def _context(self, inputs: Inputs) -> Context:
+        context: Context = self.backbone(inputs)
+        b = self.head.blueprint
+        return replace(context, real=inputs.vector[:, None, -b.dims :]) if b.mixed else context

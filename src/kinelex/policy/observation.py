@@ -47,11 +47,11 @@ def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.G
             (require_count(steps, "The number of committed steps", 0, pipeline.max_committed), dims),
         )
     if observation.get("noise") is not None:
-        noise = _numbers(observation, "noise", (horizon, dims)).ravel()
+        noise = _numbers(observation, "noise", (horizon, pipeline.width)).ravel()
     else:
         seed = observation.get("seed")
         noise = (rng if seed is None else np.random.default_rng(require_count(seed, "The seed", 0))).standard_normal(
-            horizon * dims
+            horizon * pipeline.width
         )
     return Observation(
         state, pictures, "" if pipeline.prompts is None else _prompt(observation, pipeline.prompts), committed, noise

@@ -11,6 +11,7 @@ from kinelex.actions import ActionSpace, ChunkRelative, Normalizer, Unwrap
 from kinelex.actions.scene import ObjectFrame
 from kinelex.base.arrays import Array
 from kinelex.base.storage import Tree
+from kinelex.policy.slot import Slot
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +35,12 @@ class Pipeline:
     low: Array
     high: Array
     """The extremes of the normalised training targets, each (D,)."""
+    slot: Slot | None = None
+
+    @property
+    def width(self) -> int:
+        """The dimensions of the network's chunks: more than the robot's, in a mixture with a wider one."""
+        return len(self.space) if self.slot is None else self.slot.dims
 
     @property
     def max_committed(self) -> int:
@@ -62,11 +69,14 @@ class Pipeline:
     def vector(self, features: Array, prompts: list[str] | None, committed: Array, counts: Array) -> Array:
         """The network's input (B, N): features, which known prompt, and the first `counts` (B,) steps of `committed`."""
         held = np.arange(self.max_committed) < counts[:, None]
-        steps = (committed[:, : self.max_committed] * held[..., None]).reshape(
-            len(held), held.shape[1] * len(self.space)
-        )
+        steps = (committed[:, : self.max_committed] * held[..., None]).reshape(len(held), held.shape[1] * self.width)
         which = [np.array(prompts)[:, None] == np.array(self.prompts)] if self.prompts else []
-        return np.concatenate([features, *which, steps, held], axis=1, dtype=np.float32)
+        if self.slot is None:
+            return np.concatenate([features, *which, steps, held], axis=1, dtype=np.float32)
+        real = self.slot.pad(np.ones((len(held), len(self.space))))  # last, where the network looks for it
+        return np.concatenate(
+            [self.slot.widen(np.column_stack([features, *which])), steps, held, real], axis=1, dtype=np.float32
+        )
 
     def to_network(self, chunks: Array, states: Array, sides: Array | None = None) -> Array:
         """Chunks (B, T, D) in robot units, and the states (B, S) at their start, to normalised targets."""
@@ -75,11 +85,11 @@ class Pipeline:
             chunks = Unwrap(self.space).apply(chunks)
         if self.frame is not None:
             chunks = self.frame.apply(chunks, states, np.ones(len(states)) if sides is None else sides)
-        return self.targets.apply(chunks)
+        return self.targets.apply(chunks) if self.slot is None else self.slot.pad(self.targets.apply(chunks))
 
     def to_robot(self, outputs: Array, states: Array) -> Array:
         """The inverse of `to_network`, to valid actions. A dimension that never moved in training stays put."""
-        chunks = self.targets.invert(np.where(self.low == self.high, self.low, outputs))
+        chunks = self.targets.invert(np.where(self.low == self.high, self.low, outputs[..., : len(self.space)]))
         if self.frame is not None:
             chunks = self.frame.invert(chunks, states, np.ones(len(states)))
         chunks = chunks if self._relative is None else self._relative.invert(chunks, states)
@@ -96,4 +106,5 @@ class Pipeline:
     @classmethod
     def restore(cls, state: Tree) -> Self:
         normalizers = {key: Normalizer(**state[key]) for key in ("features", "targets")}
-        return cls(**state | normalizers | {"space": msgspec.convert(state["space"], ActionSpace)})
+        slot = state.get("slot") and Slot(*state["slot"])
+        return cls(**state | normalizers | {"slot": slot} | {"space": msgspec.convert(state["space"], ActionSpace)})

@@ -95,11 +95,12 @@ class Policy:
     def infer_batch(self, observations: Sequence[Observation]) -> list[Array | KinelexError]:
         """For each observation its chunk, or the reason that it has none."""
         outputs, states = self.sample(observations)
-        began = time.perf_counter()
+        began, slot = time.perf_counter(), self.pipeline.slot
+        outputs = outputs[..., : len(self.space)]
         sound = ((outputs >= self._least) & (outputs <= self._most)).all((1, 2))
         usable = outputs if sound.all() else np.where(sound[:, None, None], outputs, self.pipeline.high)
         if self.facts["spells"] and self.tokenizer is not None:
-            usable = self.tokenizer.decode(self.tokenizer.encode(usable))
+            usable = self.tokenizer.decode(self.tokenizer.encode(usable if slot is None else slot.pad(usable)))
         chunks = self.pipeline.to_robot(usable, states)
         for chunk, observation in zip(chunks, observations, strict=True):
             chunk[: len(observation.committed)] = observation.committed
@@ -113,7 +114,7 @@ class Policy:
         began, p = time.perf_counter(), self.pipeline
         states, noise = np.array([o.state for o in observations]), np.array([o.noise for o in observations], np.float32)
         prompts, counts = [o.prompt for o in observations], np.array([len(o.committed) for o in observations])
-        committed = np.zeros((len(counts), p.max_committed, len(p.space)))
+        committed = np.zeros((len(counts), p.max_committed, p.width))
         for row in np.flatnonzero(counts):
             committed[row, : counts[row]] = p.to_network(observations[row].committed[None], states[row, None])
         with np.errstate(over="ignore"):

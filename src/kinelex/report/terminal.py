@@ -48,7 +48,7 @@ def show_inspection(inspection: Inspection) -> None:
 
 
 def show_comparison(result: Comparison) -> None:
-    _show_dataset(result.dataset, [finding for finding in result.findings if finding.severity != "note"])
+    _show_dataset(result.dataset, result.findings)
     say(f"\n{result.recommendation.summary}", "bold green")
     for reason in result.recommendation.reasons:
         say(reason.text, label=f"- {reason.basis}: ")
@@ -65,6 +65,8 @@ def show_fit(fitted: Fitted) -> None:
     say(
         f"{tokens.mean:.1f} tokens a chunk (p99 {tokens.p99:.0f}, largest {tokens.max}); {tables.percent(fitted.clipped_share)} of the values are clipped."
     )
+    for note in fitted.notes:
+        say(note, label="note: ")
     errors = zip(fitted.dimensions, fitted.rmse, fitted.max_error, strict=True)
     rows = [[name, tables.number(rmse), tables.number(most)] for name, rmse, most in errors]
     show_table(

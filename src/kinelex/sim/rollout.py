@@ -61,20 +61,11 @@ def evaluate(
 
 def require_agreement(space: ActionSpace, fps: float, task: Task, what: str) -> None:
     """Refuse actions whose dimensions, rate or declared meaning are not the task's."""
-    if len(space) != len(task.space):
-        raise KinelexError(
-            f"{what} has {len(space)} action dimensions, but the task {task.name} has {len(task.space)}. Check the task."
-        )
+    space.require_like(task.space, what, f"the task {task.name}")
     if abs(fps / task.fps - 1) > 0.01:
         raise KinelexError(
             f"{what} runs at {fps:g} Hz, but the task {task.name} at {task.fps:g} Hz. Resample the data to that rate."
         )
-    for own, wanted in zip(space.dimensions, task.space.dimensions, strict=True):
-        for field in ("unit", "mode", "convention", "open", "closed"):
-            if None not in (pair := (getattr(own, field), getattr(wanted, field))) and pair[0] != pair[1]:
-                raise KinelexError(
-                    f"{what} has {field} {pair[0]!r} for {own.name!r}, but the task {task.name} has {pair[1]!r}. Convert the data (ConvertUnits) and train again."
-                )
 
 
 def _episode(

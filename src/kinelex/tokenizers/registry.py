@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinelex.actions import ActionSpace, Chunks, Normalizer
+from kinelex.actions import ActionSpace, Chunks, Normalizer, Statistics
 from kinelex.base.arrays import require_finite
 from kinelex.base.errors import KinelexError, lookup, reading, require_count
 from kinelex.base.storage import PathLike, Tree
@@ -20,6 +20,7 @@ from kinelex.tokenizers.fast import Fast, load_published
 from kinelex.tokenizers.openvla import OpenVLA
 from kinelex.tokenizers.precision import Precision
 from kinelex.tokenizers.rt1 import RT1
+from kinelex.tokenizers.shared import Shared
 
 T = TypeVar("T", bound=type[Tokenizer])
 TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Bins, RT1, OpenVLA, Fast, BSpline, Cascade)}  # type: ignore[type-abstract]
@@ -45,6 +46,7 @@ def fit_tokenizer(
     rmse: ArrayLike | None = None,
     normalize: str | Normalizer = "quantile",
     space: ActionSpace | None = None,
+    whole: Statistics | None = None,
     **options: Any,
 ) -> Tokenizer:
     """Fit a tokenizer to chunks (B, H, D).
@@ -56,6 +58,7 @@ def fit_tokenizer(
         rmse: The RMS error allowed instead: one number for all dimensions of a unit together, or one a dimension.
         normalize: quantile, minmax, zscore, none (the chunks are normalised already), or a `Normalizer`.
         space: What the dimensions mean, for chunks that are a plain array.
+        whole: The statistics of a larger dataset, where `chunks` are a sample of it.
         options: The tokenizer's own, such as `scale` for fast.
     """
     kind = lookup("tokenizer", name, TOKENIZERS)
@@ -70,8 +73,10 @@ def fit_tokenizer(
         vocab_size = require_count(vocab_size, "vocab_size", 2, MOST_VOCABULARY)
     frames = batch.frames()
     require_finite(frames if isinstance(chunks, Chunks) else frames.reshape(batch.shape), "Chunks")
-    if not batch.mask.all():  # padding stops deltas, which the frames may never do
+    if (batch.stops - batch.starts < horizon).any():  # padding stops deltas, which the frames may never do
         frames = np.concatenate([frames, batch[int((batch.stops - batch.starts).argmin())]])
+    if whole is not None and isinstance(normalize, str):
+        normalize, frames = Normalizer.from_statistics(whole, normalize), np.array([whole.min, whole.max], frames.dtype)
     normalizer = (
         normalize if isinstance(normalize, Normalizer) else Normalizer.fit(frames, normalize, batch.space.names)
     )
@@ -106,4 +111,6 @@ def restore_tokenizer(state: Tree) -> Tokenizer:
         "space": msgspec.convert(state["space"], ActionSpace),
         "normalizer": Normalizer(**state["normalizer"]),
     }
-    return lookup("tokenizer (register your own before loading it)", fields.pop("name"), TOKENIZERS)(**fields)
+    return lookup(
+        "tokenizer (register your own before loading it)", fields.pop("name"), TOKENIZERS | {Shared.name: Shared}
+    )(**fields)

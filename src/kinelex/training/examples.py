@@ -80,7 +80,7 @@ class Examples:
         features, targets, mask = self.draw(rows, rng)
         episodes = np.searchsorted(self.data.episode_ends, self.chunks.starts[rows], side="right")
         prompts = [] if p.prompts is None else [self.data.tasks[episode] or "" for episode in episodes]
-        full_mask = np.repeat(mask[..., None], targets.shape[2], axis=2)
+        full_mask = mask[..., None] & (np.arange(p.width) < len(p.space))
         return Batch(
             training_vector(p, features, prompts, targets, rng), rows, prompts, targets.astype(np.float32), full_mask
         )
@@ -96,11 +96,13 @@ def training_vector(
     return p.vector(features, prompts, targets + shift + drift * np.linspace(0, 2, horizon)[:, None], counts)
 
 
-def prepare_examples(data: Dataset, settings: Settings, horizon: int, reads_text: bool) -> Examples:
+def prepare_examples(
+    data: Dataset, settings: Settings, horizon: int, reads_text: bool, relative: bool = True
+) -> Examples:
     """Only what is declared changes an action: a dimension is relative if it is declared absolute and has a state column."""
     state_names, cameras, prompts = _inputs(data, settings.inputs, reads_text)
     space, dims = data.space, len(data.space)
-    anchors = state_columns(space, state_names) if state_names else [None] * dims
+    anchors = state_columns(space, state_names) if state_names and relative else [None] * dims
     anchors = [column if i in space.columns("absolute") else None for i, column in enumerate(anchors)]
     pipeline = Pipeline(
         space=space,
@@ -112,7 +114,7 @@ def prepare_examples(data: Dataset, settings: Settings, horizon: int, reads_text
         image_size=settings.image_size,
         prompts=prompts,
         anchors=anchors,
-        goal=_goal(data, anchors) if state_names else None,
+        goal=_goal(data, anchors) if state_names and relative else None,
         features=Normalizer.identity(len(state_names)),
         targets=Normalizer.identity(dims),
         low=np.zeros(dims),

@@ -36,7 +36,6 @@ class FeatureCache:
                         )
                     views.append(np.concatenate(parts))
                 self._file.write(np.stack(views, 1).tobytes())
-        eyes.calibrate(torch.as_tensor(self[spread_indices(len(starts), 1000)]))
 
     def __getitem__(self, rows: Array) -> Array:
         features = np.empty((len(rows), *self._shape), np.float16)
@@ -44,3 +43,13 @@ class FeatureCache:
             self._file.seek(row * into.nbytes)
             self._file.readinto(into)
         return torch.from_numpy(features).float().numpy()
+
+
+def cache_features(robots: list[Examples], eyes: Eyes, autocast: torch.autocast, show: bool) -> list[FeatureCache]:
+    """A cache for each robot. `eyes` is centred on them all."""
+    caches = [FeatureCache(examples, eyes, autocast, show) for examples in robots]
+    samples = [
+        cache[spread_indices(len(e.chunks), 1000 // len(robots) + 1)] for cache, e in zip(caches, robots, strict=True)
+    ]
+    eyes.calibrate(torch.as_tensor(np.concatenate(samples)))
+    return caches

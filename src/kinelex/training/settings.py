@@ -15,6 +15,8 @@ class Settings:
     """regression, l1, act, bins, fast, tokens, parallel, cascade, diffusion, flow, hybrid; rt1, openvla, oft, pi0, insulated."""
     tokenizer: str | None = None
     """The tokenizer of a token head, in place of the recipe's own."""
+    tokens: str | None = None
+    """A folder that `encode` wrote for this data: its ids and tokenizer are used."""
     backbone: str | None = None
     """A Hub name or folder: the language model (rt1: the text encoder; small recipes: the image encoder)."""
     vision: str | None = None

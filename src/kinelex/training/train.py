@@ -1,87 +1,95 @@
 """From a dataset and settings to a trained policy."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from kinelex.base.arrays import Array
 from kinelex.base.errors import lookup, needs_extra
 from kinelex.base.storage import PathLike, require_writable
 from kinelex.data import Dataset
+from kinelex.data.mixture import Mixture
 from kinelex.models.backbones.language import LanguageBackbone
 from kinelex.models.layers import Inputs
 from kinelex.models.recipes import RECIPES
 from kinelex.policy import Policy
 from kinelex.policy.store import save_policy
-from kinelex.training.build import build_policy
-from kinelex.training.features import FeatureCache
+from kinelex.training.build import build_policies
+from kinelex.training.features import cache_features
 from kinelex.training.loop import CHECKPOINT, Loop, autocast, start_accelerator
 from kinelex.training.settings import Settings
+from kinelex.training.stored import StoredExamples
 
 BATCH_SIZES = {None: 256, "text": 64, "language": 16}
 BATCH_TOKENS = 1024
 LEARNING_RATES = {None: 2e-3, "text": 1e-3, "language": 1e-3}
 
 
-def train_policy(
-    data: Dataset, settings: Settings, folder: PathLike | None = None, *, show_progress: bool = False
-) -> Policy:
-    """Train, and with a `folder`, save there; a killed run resumes from it."""
+def train_policies(
+    data: Dataset | Mixture, settings: Settings, folder: PathLike | None, *, show_progress: bool
+) -> list[Policy]:
+    """Train one network, and give a policy for each robot. With a `folder` they are saved, and a killed run resumes."""
     recipe, out = lookup("recipe", settings.recipe, RECIPES), None if folder is None else Path(folder)
     if out is not None:
         require_writable(out)
     accelerator = start_accelerator(out)
-    policy, network, examples = build_policy(data, settings)
+    policies, network, robots = build_policies(data, settings)
     network.to(accelerator.device)
-    cache = (
-        None
+    caches = (
+        []
         if network.eyes is None
-        else FeatureCache(examples, network.eyes, autocast(accelerator.device), show_progress)
+        else cache_features(robots, network.eyes, autocast(accelerator.device), show_progress)
     )
-    rows = 1 if recipe.spells else max(policy.facts["tokens"], 1)
+    rows = 1 if recipe.spells else max(1, *(policy.facts["tokens"] for policy in policies))
     size = settings.batch_size or max(8, min(BATCH_SIZES[recipe.reader], int(BATCH_TOKENS / rows)))
     size += -size % accelerator.num_processes
+    shares, own = (
+        data.shares if isinstance(data, Mixture) else [1.0],
+        slice(accelerator.process_index, None, accelerator.num_processes),
+    )
+
+    def tensor(parts: Iterable[Array]) -> Tensor:
+        return torch.as_tensor(np.concatenate(list(parts))[own], device=accelerator.device)
 
     def loss(model: nn.Module, rng: np.random.Generator) -> Tensor:
-        batch, own = examples.batch(size, rng), slice(accelerator.process_index, None, accelerator.num_processes)
-        vector, chunk, mask = (
-            torch.as_tensor(x[own], device=accelerator.device) for x in (batch.vector, batch.chunk, batch.mask)
+        batches = {i: robots[i].batch(count, rng) for i, count in enumerate(rng.multinomial(size, shares)) if count}
+        vectors, _, prompts, chunks, masks = zip(*batches.values(), strict=True)
+        images = tensor(caches[i][batch.rows] for i, batch in batches.items()) if caches else None
+        tokens = robots[0].tokens(batches[0].rows[own]) if isinstance(robots[0], StoredExamples) else None
+        value: Tensor = model(
+            Inputs(tensor(vectors), images, list(chain(*prompts))[own]), tensor(chunks), tensor(masks), tokens
         )
-        images = None if cache is None else torch.as_tensor(cache[batch.rows[own]], device=accelerator.device)
-        value: Tensor = model(Inputs(vector, images, batch.prompts[own]), chunk, mask)
         return value
 
     if isinstance(network.backbone, LanguageBackbone):
         with needs_extra("vla"):
             network.backbone.adapt()
-    identity = hashlib.sha256(
-        f"{replace(settings, minutes=None, steps=None, learning_rate=None)} {data.space} {data.fps}".encode()
-    )
-    identity.update(np.ascontiguousarray(data.actions))
-    loop = Loop(
-        accelerator,
-        network,
-        loss,
-        settings,
-        settings.learning_rate or LEARNING_RATES[recipe.reader],
-        out,
-        identity.hexdigest(),
-    )
-    recent = loop.run(show_progress)
-    if isinstance(network.backbone, LanguageBackbone):
-        network.backbone.merge()
-    network.eval()
-    policy.facts["training"] = {
+    identity = hashlib.sha256(f"{replace(settings, minutes=None, steps=None, learning_rate=None)} {shares}".encode())
+    for examples in robots:
+        identity.update(f"{examples.data.space} {examples.data.fps}".encode())
+        identity.update(np.ascontiguousarray(examples.data.actions))
+    rate = settings.learning_rate or LEARNING_RATES[recipe.reader]
+    loop = Loop(accelerator, network, loss, settings, rate, out, identity.hexdigest())
+    run = {
+        "loss": loop.run(show_progress),
         "steps": loop.step,
         "seconds": loop.seconds,
-        "loss": recent,
         "seed": settings.seed,
         "batch_size": size,
     }
+    if isinstance(network.backbone, LanguageBackbone):
+        network.backbone.merge()
+    network.eval()
+    for policy in policies:
+        policy.facts["training"] = run
     if out is not None and accelerator.is_main_process:
-        save_policy(policy, out)
+        for policy, name in zip(policies, data.datasets if isinstance(data, Mixture) else ["."], strict=True):
+            save_policy(policy, out / name)
         CHECKPOINT.path(out).unlink(missing_ok=True)
-    return policy
+    return policies

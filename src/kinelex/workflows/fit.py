@@ -20,7 +20,7 @@ def fit_and_save(data: Dataset, name: str, folder: PathLike, *, horizon: int | N
     chunks = data.chunks(data.default_horizon() if horizon is None else horizon)
     with progress("Fitting") as report:
         report(0, f"{name} on {len(chunks):,} chunks")
-        tokenizer = fit_tokenizer(name, chunks, **options)
+        tokenizer = fit_tokenizer(name, chunks, whole=data.census and data.census.statistics, **options)
     sample = np.asarray(chunks.sample(CHECKED_VALUES // chunks[0].size + 1))
     tokens = tokenizer.encode(sample)
     errors = data.space.difference(tokenizer.decode(tokens), sample)
@@ -36,4 +36,5 @@ def fit_and_save(data: Dataset, name: str, folder: PathLike, *, horizon: int | N
         rms(errors),
         largest,
         clipped,
+        data.notes,
     )

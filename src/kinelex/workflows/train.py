@@ -30,7 +30,7 @@ def train(
     settings = Settings(recipe=recipe, **options)
     with needs_extra("train"):
         from kinelex.training.build import is_chunked
-        from kinelex.training.train import train_policy
+        from kinelex.training.train import train_policies
     if task is not None:
         task = find_task(task)
         names = [
@@ -39,7 +39,7 @@ def train(
             *(["horizon", "execute_steps"] if is_chunked(settings) and not settings.horizon else []),
         ]
         settings = replace(settings, **{name: getattr(task, name) for name in names if getattr(settings, name) is None})
-    return train_policy(for_task(data, task), settings, out, show_progress=show_progress)
+    return train_policies(for_task(data, task), settings, out, show_progress=show_progress)[0]
 
 
 def for_task(data: Dataset | None, task: Task | None) -> Dataset:

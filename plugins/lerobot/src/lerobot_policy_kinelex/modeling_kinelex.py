@@ -15,7 +15,7 @@ from kinelex.data.pictures import as_picture, resize
 from kinelex.models.layers import Inputs
 from kinelex.policy.store import POLICY, save_policy
 from kinelex.runtime.limits import Limits
-from kinelex.training.build import build_policy
+from kinelex.training.build import build_policies
 from kinelex.training.examples import training_vector
 from kinelex.training.settings import Settings
 from lerobot_policy_kinelex.configuration_kinelex import KinelexConfig
@@ -123,7 +123,7 @@ def _fit(config: KinelexConfig, meta: Any) -> kinelex.Policy:
         execute_steps=config.n_action_steps,
         inputs=inputs,
     )
-    policy, network, examples = build_policy(data, settings)
+    (policy,), network, (examples,) = build_policies(data, settings)
     if network.eyes is not None:
         p, frames = policy.pipeline, examples.chunks.sample(CALIBRATION_FRAMES).starts
         pictures = [

@@ -17,7 +17,7 @@ _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
 class ArrowTable(Table):
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path | str) -> None:
         self.file = str(file)
         self.columns: dict[str, int] = {}
         self.cameras: list[str] = []
@@ -25,13 +25,16 @@ class ArrowTable(Table):
             self._list_columns(self._schema(), "")
 
     def _schema(self) -> pa.Schema:
-        source = pa.memory_map(self.file)
-        self._table = (pa.ipc.open_file if source.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(source).read_all()
-        self._table.validate(full=True)
-        return self._table.schema
+        table = self._load(())
+        self.size = len(table)
+        return table.schema
 
     def _load(self, names: Sequence[str]) -> pa.Table:
-        return self._table
+        """Mapped anew for each read, so that a file takes no memory between reads."""
+        source = pa.memory_map(self.file)
+        table = (pa.ipc.open_file if source.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(source).read_all()
+        table.select([name for name in table.schema.names if name in names]).validate(full=True)
+        return table
 
     def _list_columns(self, fields: Iterable[pa.Field], prefix: str) -> None:
         require_depth(prefix.count("/"), self.file)

@@ -16,6 +16,7 @@ from kinelex.data.table import Recording, Table, as_seconds
 class _Log(Table):
     def __init__(self, path: Path) -> None:
         self.file, self.sheet = str(path), Sheet(path)
+        self.size = len(next(iter(self.sheet.columns.values())))
         self.columns = dict.fromkeys(self.sheet.columns, 0)
 
     def read(self, names: Sequence[str]) -> list[Array]:

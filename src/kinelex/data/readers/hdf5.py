@@ -25,6 +25,7 @@ class _Episode(Table):
         self, path: Path, group: str, layout: dict[str, tuple[int, ...]], task: str | None, opener: Any
     ) -> None:
         self.file, self.group, self.task, self._open = str(path), group, task, opener
+        self.size = max((shape[0] for shape in layout.values() if shape), default=0)
         packed = [name for name, shape in layout.items() if "images/" in name and len(shape) <= 2]
         self.cameras = packed + [name for name, shape in layout.items() if len(shape) == 4 and shape[3] == 3]
         self.columns = {

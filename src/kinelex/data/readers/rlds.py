@@ -29,10 +29,10 @@ class _Episode(Table):
             raise KinelexError(
                 f"{self.file} is not RLDS: its records lack steps/is_first. They have: {listing(steps)}."
             )
-        self._length = len(steps["is_first"])
+        self.size = len(steps["is_first"])
         self.cameras = [name for name in steps if dtypes.get(name) == "image"]
         self.columns = {name: 1 for name in steps if name not in self.cameras}
-        self._kept = {n: self._array(n, steps[n]) for n in self.columns if len(steps[n]) <= _KEPT_WIDTH * self._length}
+        self._kept = {n: self._array(n, steps[n]) for n in self.columns if len(steps[n]) <= _KEPT_WIDTH * self.size}
 
     def _array(self, name: str, values: Sequence[Any]) -> Array:
         dtype = self._dtypes.get(name)
@@ -41,7 +41,7 @@ class _Episode(Table):
             array = np.frombuffer(b"".join(values), dtype) if numeric else np.array(list(values), dtype=object)
         else:
             array = np.array(values, dtype=np.float32 if len(values) and isinstance(values[0], float) else np.int64)
-        return array.reshape(self._length, -1) if array.size and array.size % self._length == 0 else array
+        return array.reshape(self.size, -1) if array.size and array.size % self.size == 0 else array
 
     def _steps(self) -> dict[str, Any]:
         with Path(self.file).open("rb") as stream:

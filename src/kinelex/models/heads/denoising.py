@@ -46,6 +46,11 @@ class _DenoisingHead(Head):
     def sequential_steps(self, tokens: float) -> float:
         return self.steps
 
+    def _velocity(self, context: Context, noisy: Tensor, time: Tensor) -> Tensor:
+        """Padded dimensions are not trained, so what drifts into them must not be read."""
+        velocity: Tensor = self.network(context, noisy if context.real is None else noisy * context.real, time)
+        return velocity
+
     def _start(self, noise: Tensor) -> Tensor:
         return noise.reshape(-1, *self.shape) * self.blueprint.temperature
 
@@ -60,14 +65,14 @@ class FlowHead(_DenoisingHead):
 
     def loss(self, context: Context, chunk: Tensor, mask: Tensor) -> Tensor:
         time, noise = self.draw_times(len(chunk)).to(chunk.device), torch.randn_like(chunk)
-        velocity = self.network(context, torch.lerp(chunk, noise, time[:, None, None]), time)
+        velocity = self._velocity(context, torch.lerp(chunk, noise, time[:, None, None]), time)
         return masked_mean((velocity - (noise - chunk)) ** 2, mask)
 
     def generate(self, context: Context, noise: Tensor) -> Tensor:
         chunk = self._start(noise)
         for step in range(self.steps):
             chunk = (
-                chunk - self.network(context, chunk, torch.full_like(noise[:, 0], 1 - step / self.steps)) / self.steps
+                chunk - self._velocity(context, chunk, torch.full_like(noise[:, 0], 1 - step / self.steps)) / self.steps
             )
         return chunk
 
@@ -88,13 +93,13 @@ class DiffusionHead(_DenoisingHead):
             torch.randn_like(chunk),
         )
         angle = chunk.new_tensor(self.angles)[levels, None, None]
-        velocity = self.network(context, angle.cos() * chunk + angle.sin() * noise, levels / DIFFUSION_STEPS)
+        velocity = self._velocity(context, angle.cos() * chunk + angle.sin() * noise, levels / DIFFUSION_STEPS)
         return masked_mean((velocity - (angle.cos() * noise - angle.sin() * chunk)) ** 2, mask)
 
     def generate(self, context: Context, noise: Tensor) -> Tensor:
         chunk = self._start(noise)
         for level, lower in pairwise(np.linspace(DIFFUSION_STEPS, 0, self.steps + 1).round().astype(int).tolist()):
-            velocity = self.network(context, chunk, torch.full_like(noise[:, 0], level / DIFFUSION_STEPS))
+            velocity = self._velocity(context, chunk, torch.full_like(noise[:, 0], level / DIFFUSION_STEPS))
             turn = self.angles[level] - self.angles[lower]
             chunk = float(np.cos(turn)) * chunk - float(np.sin(turn)) * velocity
         return chunk

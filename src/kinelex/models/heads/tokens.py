@@ -10,7 +10,7 @@ from kinelex.base.arrays import Array
 from kinelex.models.blueprint import Blueprint
 from kinelex.models.heads.base import Head
 from kinelex.models.layers import Context, Trunk
-from kinelex.tokenizers import Tokenizer
+from kinelex.tokenizers import Tokenizer, Tokens
 
 POSITIONS = 256
 """A variable-length sequence has this many positions of its own; later ones share the last."""
@@ -116,12 +116,17 @@ class TokenHead(Head):
         self.tokenizer, self.decoder = tokenizer, decoder
 
     def loss(self, context: Context, chunk: Tensor, mask: Tensor) -> Tensor:
-        tokens = self.tokenizer.encode(chunk.cpu().numpy())
+        return self.token_loss(context, self.tokenizer.encode(chunk.cpu().numpy()), mask)
+
+    def token_loss(self, context: Context, tokens: Tokens, mask: Tensor) -> Tensor:
+        """`loss`, given the chunk's ids."""
         ids, real = (
-            torch.as_tensor(x, device=chunk.device) for x in (tokens.ids - self.tokenizer.first_id, tokens.mask)
+            torch.as_tensor(x, device=mask.device) for x in (tokens.ids - self.tokenizer.first_id, tokens.mask)
         )
         if self.tokenizer.stepwise:
-            real = real & mask.flatten(1)
+            real = real & mask.any(2, keepdim=True).expand_as(mask).flatten(
+                1
+            )  # padded dimensions are read back, so they train
         # Score a round number of positions: every new matrix size costs the CPU back end a fresh plan.
         scored = real | ((~real).flatten().cumsum(0) <= -real.sum() % 128).view_as(real)
         logits = self.decoder(context, ids.clamp(min=0), scored)

@@ -12,8 +12,9 @@ MOST_CODES = 2048
 RANK = 5
 BLUR = 0.45
 """Codebooks are fitted to points blurred by this share of their spread."""
-LEAST_GAIN = 0.25
-"""A further stage must leave at most this share of the squared error; otherwise the remainder is the shorter code."""
+SHORT = 2.4, 7.0
+"""A stage is added while the remainder would take between this many tokens. Stages are easier to learn than the
+remainder; but below this they would overshoot the precision, and above it they cost length and explain little."""
 
 
 def on_grid(values: Array, bits: int) -> Array:
@@ -63,20 +64,17 @@ class Stages:
 
 
 def fit_stages(values: Array, vocab_size: int, step: float, rng: np.random.Generator) -> Stages:
-    """Fit to centred values (B, H * D). Stages end early where the remainder, in steps of `step`, is short anyway."""
+    """Fit to centred values (B, H * D). `step` is the remainder's, by which its length is estimated."""
     directions, codes, left = [], [], values.copy()
     size, rank = min(vocab_size, MOST_CODES), min(RANK, values.shape[1])
     for stage in range(MOST_STAGES):
         basis, variances = _principal(left[spread_indices(len(left), 4000)], 32, rng)
-        if stage and np.log2(1 + 12 * variances / step**2).sum() / 2 < 2.4 * np.log2(size):
+        if stage and not SHORT[0] <= np.log2(1 + 12 * variances / step**2).sum() / 2 / np.log2(size) <= SHORT[1]:
             break
         basis = on_grid(np.pad(basis[:rank], ((0, max(0, rank - len(basis))), (0, 0))), 16)
         points = left @ basis.T
         book = on_grid(_codebook(points, size, rng), 6)
-        before = np.vdot(left, left)
         left -= book[_nearest(points, Stages(basis[None], book[None])._scorers[0])] @ basis
-        if stage and np.vdot(left, left) > LEAST_GAIN * before:
-            break
         directions.append(basis)
         codes.append(book)
     return Stages(np.stack(directions), np.stack(codes))

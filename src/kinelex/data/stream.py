@@ -1,0 +1,121 @@
+"""Datasets too large to hold: a stream of shards of whole episodes, and a sample with statistics of the whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kinelex.actions.running import RunningStatistics
+from kinelex.base.arrays import Array
+from kinelex.base.errors import KinelexError
+from kinelex.data.assemble import Choices, assemble
+from kinelex.data.dataset import Census, Dataset
+from kinelex.data.episodes import SORTED
+from kinelex.data.table import Recording, Table
+
+SHARD_FRAMES = 400_000
+SAMPLE_FRAMES = 1_500_000
+
+
+class Shard(NamedTuple):
+    """Where a run of episodes lies. Any process that opens the same data can read it from this."""
+
+    tables: range
+    episodes: range
+    """Among those in `tables`, whose first and last may be parts of a neighbour's."""
+    first_episode: int
+    """The first one's position in the whole dataset."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An opened dataset of which nothing has been read but its layout."""
+
+    recording: Recording
+    name: str
+    choices: Choices
+    shard_frames: int = field(default_factory=lambda: SHARD_FRAMES)
+
+    def load(self) -> Dataset:
+        """All of it."""
+        return assemble(self.recording, self.name, self.choices)[0]
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        return [piece for table in self.recording.tables for piece in table.pieces(self.shard_frames // 4)]
+
+    def _assemble(self, tables: range) -> tuple[Dataset, Array]:
+        recording = replace(self.recording, tables=self._tables[tables.start : tables.stop], totals={})
+        return assemble(recording, self.name, replace(self.choices, episodes=None))
+
+    def read(self, shard: Shard) -> Dataset:
+        return self._assemble(shard.tables)[0].select(shard.episodes)
+
+    def shards(self) -> Iterator[tuple[Shard, Dataset]]:
+        """Every episode once, in order. An episode that goes on in the next file waits for the next shard."""
+        if self.choices.episodes is not None:
+            raise KinelexError("--episodes cannot be streamed. Leave files out with --exclude.")
+        sizes = np.cumsum([0, *(table.size for table in self._tables)])
+        start, stop, skipped, done = 0, 0, 0, 0
+        while stop < len(self._tables) or not stop:
+            stop = min(max(stop + 1, int(np.searchsorted(sizes, sizes[start] + self.shard_frames))), len(self._tables))
+            data, table_starts = self._assemble(range(start, stop))
+            if SORTED in data.notes and stop - start < len(self._tables):
+                raise KinelexError(
+                    f"The rows of {self.name} are out of order, and too many to sort. Sort them by episode and frame."
+                )
+            whole = range(skipped, len(data.episode_ends) - (stop < len(self._tables)))
+            if whole:
+                yield Shard(range(start, stop), whole, done), data.select(whole)
+                last = data.episode_starts[-1]
+                table = int(np.searchsorted(table_starts, last, side="right")) - 1
+                skipped = int(((data.episode_ends > table_starts[table]) & (data.episode_ends <= last)).sum())
+                start, done = start + table, done + len(whole)
+
+    def sample(self) -> Dataset:
+        """All of it if it is small; else a seeded random sample of its episodes, with a `census` of the whole."""
+        frames = sum(table.size for table in self.recording.tables)
+        if frames <= SAMPLE_FRAMES or self.choices.episodes is not None or len(self._tables) == 1:
+            return self.load()
+        rng, running, count, seen = np.random.default_rng(0), None, 0, 0
+        kept: list[tuple[float, Array, Array | None, str | None]] = []
+        for _, data in self.shards():
+            running = running or RunningStatistics(len(data.space))
+            running.update(data.actions)
+            count, seen = count + len(data.episode_ends), seen + len(data.actions)
+            bar = SAMPLE_FRAMES / max(frames, seen)
+            for episode, draw in enumerate(rng.random(len(data.episode_ends))):
+                if draw < bar or not kept:
+                    rows = data.rows(episode)
+                    kept.append(
+                        (
+                            draw,
+                            data.actions[rows],
+                            None if data.states is None else data.states[rows],
+                            data.tasks[episode],
+                        )
+                    )
+            kept = [entry for entry in kept if entry[0] < bar] or kept[:1]
+        _, actions, states, tasks = zip(*kept, strict=True)
+        note = (
+            f"Figures come from a random sample of {len(kept):,} of the {count:,} episodes. Statistics cover all {seen:,} "
+            f"frames; their quantiles are streamed, to within {RunningStatistics.rank_error():.2%} in rank."
+        )
+        return Dataset(
+            np.concatenate(actions),
+            np.cumsum(list(map(len, actions))),
+            data.fps,
+            np.concatenate(states)
+            if len({None if s is None else s.shape[1] for s in states} - {None}) == 1
+            and all(s is not None for s in states)
+            else None,
+            data.space,
+            name=self.name,
+            state_names=data.state_names,
+            tasks=tasks,
+            absent_cameras=[*data.cameras, *data.absent_cameras],
+            notes=[note, *data.notes],
+            census=running and Census(count, seen, running.result()),
+        )

@@ -1,0 +1,53 @@
+"""One tokenizer, or one network, for a mixture of robots."""
+
+from typing import Any
+
+import numpy as np
+
+from kinelex.actions import Normalizer, PadDims
+from kinelex.base.errors import KinelexError, needs_extra
+from kinelex.base.storage import PathLike
+from kinelex.data.mixture import Mixture
+from kinelex.policy import Policy
+from kinelex.tokenizers import Tokenizer, fit_tokenizer
+from kinelex.tokenizers.registry import SAMPLE_VALUES
+from kinelex.tokenizers.shared import Shared
+from kinelex.training.settings import Settings
+
+
+def fit_mixture(name: str, mixture: Mixture, horizon: int, **options: Any) -> dict[str, Tokenizer]:
+    """A tokenizer for each robot, in its own units, all with one vocabulary. `rmse=` is in normalised units here."""
+    if refused := {"tolerance", "normalize", "space"} & set(options):
+        raise KinelexError(
+            f"A mixture has no one unit or space, so it takes no {refused.pop()}=. Fit each robot on its own for that."
+        )
+    normalizers, parts = {}, []
+    for (robot, data), share in zip(mixture.datasets.items(), mixture.shares, strict=True):
+        normalizers[robot], chunks = Normalizer.fit(data.actions), data.chunks(horizon)
+        count = max(1, int(share * min(SAMPLE_VALUES / (horizon * mixture.dims), 20_000)))
+        sample = chunks.take(np.linspace(0, len(chunks) - 1, count).round().astype(int))
+        parts.append(PadDims(len(data.space), mixture.dims).apply(normalizers[robot].apply(sample)))
+    common = fit_tokenizer(name, np.concatenate(parts), normalize="none", **options)
+    fields: dict[str, Any] = {"horizon": horizon, "vocab_size": common.vocab_size, "common": common.state()}
+    return {
+        robot: Shared(space=data.space, normalizer=normalizers[robot], **fields)
+        for robot, data in mixture.datasets.items()
+    }
+
+
+def train_mixture(
+    mixture: Mixture,
+    recipe: str = "flow",
+    *,
+    horizon: int,
+    out: PathLike | None = None,
+    show_progress: bool = False,
+    **options: Any,
+) -> dict[str, Policy]:
+    """Train one network on all robots. Each gets a policy in its own units, saved in `out/<robot>`."""
+    with needs_extra("train"):
+        from kinelex.training.train import train_policies
+    policies = train_policies(
+        mixture, Settings(recipe=recipe, horizon=horizon, **options), out, show_progress=show_progress
+    )
+    return dict(zip(mixture.datasets, policies, strict=True))
