@@ -1,4 +1,4 @@
-"""Closed-loop figures: `python -m benchmarks.control STUDY`. Policies are kept in out/control, and reused from there."""
+"""Closed-loop figures: `python -m benchmarks.control STUDY`. Policies are kept in out/control, and reused."""
 
 from dataclasses import replace
 from functools import partial
@@ -76,7 +76,7 @@ def delay():
 
 
 class Stale:
-    """The task, observed `ticks` late: to a synchronous executor, that is playing each late chunk from its first step."""
+    """The task, observed `ticks` late: the same as playing each late chunk from its first step."""
 
     def __init__(self, task, ticks):
         self.env, self.ticks = task.make(), ticks
@@ -126,7 +126,8 @@ def rate(minutes: float = 0.5):
             policy = trained(task, recipe, minutes=minutes)
             result = kinelex.evaluate(policy, task, episodes=20 if recipe == "bins" and fps >= 50 else 100)
             cells.append(
-                f"{closed_loop(result)[0]}, {policy.facts['sequential_steps']:.0f}, {kinelex.profile(policy, 0.2).median_ms:.3g}"
+                f"{closed_loop(result)[0]}, {policy.facts['sequential_steps']:.0f}, "
+                f"{kinelex.profile(policy, 0.2).median_ms:.3g}"
             )
         print_row(fps, *cells)
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from kinelex.tokenizers.fast import Fast
 
 
 def main(data, tokenizer, folder):
-    if os.readlink("/proc/self/ns/net") == os.readlink(f"/proc/{os.getppid()}/ns/net"):
+    if Path("/proc/self/ns/net").readlink() == Path(f"/proc/{os.getppid()}/ns/net").readlink():
         sys.exit("Refusing to start Ray outside a network namespace of its own.")
     from ray.cluster_utils import Cluster
 
@@ -32,7 +31,13 @@ def main(data, tokenizer, folder):
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     try:
         cluster.add_node(**node)
-        kinelex.encode(data, Mortal(**vars(kinelex.load_tokenizer(tokenizer))), folder / "cluster", engine="ray", address=cluster.address)
+        kinelex.encode(
+            data,
+            Mortal(**vars(kinelex.load_tokenizer(tokenizer))),
+            folder / "cluster",
+            engine="ray",
+            address=cluster.address,
+        )
     finally:
         cluster.shutdown()
     kinelex.encode(data, tokenizer, folder / "own", engine="ray")

@@ -208,7 +208,8 @@ def test_rates():
         ("a.tsv", "name\tunit\tmode\tlow\nx\t°\tabsolute\t-1.5\ny\t\tdelta\t\n".encode("utf-16")),
         (
             "a.json",
-            b'\xef\xbb\xbf[{"Name": "x", "unit": "Degrees", "mode": "Absolute", "low": -1.5}, {"name": "y", "mode": "delta"}]',
+            b'\xef\xbb\xbf[{"Name": "x", "unit": "Degrees", "mode": "Absolute", "low": -1.5},'
+            b'{"name": "y", "mode": "delta"}]',
         ),
         (
             "a.toml",

@@ -119,7 +119,10 @@ def test_decoding_is_exact_on_another_blas_kernel_and_without_torch(tokenizer, t
     tokenizer.save(tmp_path)
     np.save(tmp_path / "ids.npy", ids := np.random.default_rng(0).integers(1024, size=(300, 30)))
     monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")  # no fused multiply-add
-    code = "import sys, numpy as n, kinelex as k; n.save('out', k.load_tokenizer('.').decode(n.load('ids.npy'))); print('torch' in sys.modules)"
+    code = (
+        "import sys, numpy as n, kinelex as k; n.save('out', k.load_tokenizer('.').decode(n.load('ids.npy'))); "
+        "print('torch' in sys.modules)"
+    )
     assert python(code, cwd=tmp_path).strip() == "False"
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), tokenizer.decode(ids))
 

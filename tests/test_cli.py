@@ -33,12 +33,18 @@ def test_demo_runs_without_torch(tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from kinelex.cli import main; main(['--help']); print({'numpy', 'numba', 'torch', 'pyarrow'} & set(sys.modules))"
+    code = (
+        "import sys; from kinelex.cli import main; main(['--help']); "
+        "print({'numpy', 'numba', 'torch', 'pyarrow'} & set(sys.modules))"
+    )
     assert python(code).endswith("set()\n")
 
 
 def test_a_missing_extra_is_named():
-    code = "import sys; sys.modules['torch'] = None; from kinelex.cli import main; main(['train', '--task', 'obstacle', '--out', 'x'])"
+    code = (
+        "import sys; sys.modules['torch'] = None; from kinelex.cli import main; main(['train', '--task', "
+        "'obstacle', '--out', 'x'])"
+    )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert (done.returncode, "'train' extra" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 

@@ -55,11 +55,18 @@ def test_a_cut_off_file_is_named(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "episodes", "frames", "dims", "fps"),
     [
-        ("pusht.zarr", 206, 25650, 2, None), ("pusht_lerobot_v3", 6, 895, 2, 10), ("aloha_transfer_cube", 50, 20000, 14, 50),
-        ("aloha_insertion", 50, 25000, 14, 50), ("g1", 100, 35965, 26, 30), ("dobot_cr5", 81, 18039, 7, 10),
-        ("koch_screwdriver", 5, 1217, 6, 30), ("gr1_pick_place", 5, 2096, 44, 20), ("rebot", 1, 871, 7, 30), ("bridge_rlds", 25, 250, 7, None),
+        ("pusht.zarr", 206, 25650, 2, None),
+        ("pusht_lerobot_v3", 6, 895, 2, 10),
+        ("aloha_transfer_cube", 50, 20000, 14, 50),
+        ("aloha_insertion", 50, 25000, 14, 50),
+        ("g1", 100, 35965, 26, 30),
+        ("dobot_cr5", 81, 18039, 7, 10),
+        ("koch_screwdriver", 5, 1217, 6, 30),
+        ("gr1_pick_place", 5, 2096, 44, 20),
+        ("rebot", 1, 871, 7, 30),
+        ("bridge_rlds", 25, 250, 7, None),
     ],
-)  # fmt: skip
+)
 def test_real_datasets(shared, name, episodes, frames, dims, fps):
     data = load_dataset(shared / "data" / name)
     assert (len(data.episode_ends), data.actions.shape, data.fps, len(data.states)) == (

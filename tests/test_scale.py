@@ -49,7 +49,9 @@ def test_a_large_dataset_is_sampled_and_says_so(tmp_path, monkeypatch, cli):
     sample, actions = open_dataset(path).sample(), writers.columns(episodes)["action"]
     exact, streamed = Statistics.of(actions), sample.census.statistics
     assert 2000 < len(sample.actions) < 6000
-    np.testing.assert_allclose([streamed.mean, streamed.std, streamed.max], [exact.mean, exact.std, exact.max], atol=1e-12)
+    np.testing.assert_allclose(
+        [streamed.mean, streamed.std, streamed.max], [exact.mean, exact.std, exact.max], atol=1e-12
+    )
     np.testing.assert_allclose((actions < streamed.q99).mean(0), 0.99, atol=0.001)
     result = json.loads(cli("compare", path, "--tokenizers", "bins", "--out", tmp_path / "out", "--json"))
     assert result["dataset"]["frames"] == 20_000
@@ -116,14 +118,19 @@ def test_training_reads_stored_ids(tmp_path, name):
     kinelex.encode(path, fit_tokenizer(name, data.chunks(4), tolerance=0.5), tmp_path / "ids")
     options = {"tokens": str(tmp_path / "ids"), "steps": 200, "width": 32, "depth": 1, "temperature": 0}
     kinelex.train(data, "tokens", out=tmp_path / "policy", **options)
-    np.testing.assert_allclose(kinelex.load_policy(tmp_path / "policy").infer({"state": [110]})["actions"], ramp[3:7], atol=0.5)
+    np.testing.assert_allclose(
+        kinelex.load_policy(tmp_path / "policy").infer({"state": [110]})["actions"], ramp[3:7], atol=0.5
+    )
     with pytest.raises(KinelexError, match="are not those of"):
         kinelex.train(data.select([0]), "tokens", **options)
 
 
 @pytest.fixture(scope="module")
 def mixture():
-    return Mixture({"one": Obstacle().demonstrations(60), "two": Obstacle(10, two_arms=True).demonstrations(60)}, {"one": 1, "two": 2})
+    return Mixture(
+        {"one": Obstacle().demonstrations(60), "two": Obstacle(10, two_arms=True).demonstrations(60)},
+        {"one": 1, "two": 2},
+    )
 
 
 @pytest.mark.parametrize("name", ["fast", "cascade"])
@@ -142,18 +149,35 @@ def test_one_network_drives_two_robots(mixture, tmp_path, recipe):
 
     kinelex.train_mixture(mixture, recipe, horizon=10, out=tmp_path, steps=1200, width=128, depth=2)
     for robot, scene in {"one": Obstacle(), "two": Obstacle(10, two_arms=True)}.items():
-        assert kinelex.evaluate(kinelex.load_policy(tmp_path / robot), obstacle(robot, scene), episodes=30).success_rate >= 0.7
+        assert (
+            kinelex.evaluate(kinelex.load_policy(tmp_path / robot), obstacle(robot, scene), episodes=30).success_rate
+            >= 0.7
+        )
 
 
 def test_ray_equals_the_local_engine_also_after_a_worker_is_killed(job, tmp_path):
-    """Ray contacts cloud metadata addresses when it starts, so it runs only in a network namespace with just loopback."""
-    if not shutil.which("unshare") or not shutil.which("ip") or subprocess.run(["unshare", "-n", "true"], check=False).returncode:
+    """Ray contacts cloud metadata addresses when it starts, so it runs only in a network namespace with just
+    loopback.
+    """
+    if (
+        not shutil.which("unshare")
+        or not shutil.which("ip")
+        or subprocess.run(["unshare", "-n", "true"], check=False).returncode
+    ):
         pytest.skip("no network namespace can be made here")
     kinelex.encode(*job, tmp_path / "local")
     (home := tmp_path / "home").mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    environment = os.environ | {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+    }
     script = ["sh", "-c", 'ip link set lo up && exec "$@"', "-", sys.executable, "-m", "tests.ray_job", *job, tmp_path]
     subprocess.run(["unshare", "-n", *script], check=True, env=environment, timeout=400)
     assert (tmp_path / "killed").exists()
-    assert TokenDataset(tmp_path / "cluster").table == TokenDataset(tmp_path / "local").table == TokenDataset(tmp_path / "own").table
+    assert (
+        TokenDataset(tmp_path / "cluster").table
+        == TokenDataset(tmp_path / "local").table
+        == TokenDataset(tmp_path / "own").table
+    )

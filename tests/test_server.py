@@ -133,11 +133,19 @@ def array(**changes):
 
 def test_a_bad_request_gets_a_clear_error_and_service_goes_on(policy):
     messages = {
-        "missing": wire.pack({}), r"not (3,)": wire.pack({"state": np.zeros(3)}), "NaN": wire.pack({"state": np.full(2, np.nan)}),
-        "real numbers": wire.pack({"state": "ab"}), "'|O' is not a plain": array(dtype="|O"), "reshape": array(shape=[10**12]),
-        "not valid msgpack": pickle.dumps(START), "must be a msgpack map": msgpack.packb([1]), "text frame": "hello",
-        "lists": msgpack.packb({"state": [[]] * 20_000}), "seed": wire.pack(START | {"seed": -1}), "outside": wire.pack({"state": [1e30, 0]}),
-    }  # fmt: skip
+        "missing": wire.pack({}),
+        r"not (3,)": wire.pack({"state": np.zeros(3)}),
+        "NaN": wire.pack({"state": np.full(2, np.nan)}),
+        "real numbers": wire.pack({"state": "ab"}),
+        "'|O' is not a plain": array(dtype="|O"),
+        "reshape": array(shape=[10**12]),
+        "not valid msgpack": pickle.dumps(START),
+        "must be a msgpack map": msgpack.packb([1]),
+        "text frame": "hello",
+        "lists": msgpack.packb({"state": [[]] * 20_000}),
+        "seed": wire.pack(START | {"seed": -1}),
+        "outside": wire.pack({"state": [1e30, 0]}),
+    }
     with serving(policy) as (url, _), connect(url, proxy=None) as socket:
         socket.recv()
         for cause, message in messages.items():

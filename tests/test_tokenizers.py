@@ -178,7 +178,7 @@ def test_a_registered_tokenizer_joins_the_comparison(monkeypatch):
 
         @classmethod
         def fit(cls, request):
-            return cls(**request.common, vocab_size=2)
+            return cls(**request.common(), vocab_size=2)
 
         def encode_normalized(self, chunks):
             return Tokens.full((chunks > 0).reshape(len(chunks), -1))

@@ -21,10 +21,19 @@ DATA = Path(__file__).resolve().parents[4] / "shared/data/pusht_lerobot_v3"
 @pytest.mark.parametrize(("recipe", "inputs", "steps"), [("cascade", "state", 200), ("flow", "state,images", 60)])
 def test_lerobot_trains_and_runs_it(tmp_path, recipe, inputs, steps):
     options = {
-        "dataset.repo_id": "local/pusht", "dataset.root": DATA, "dataset.video_backend": "pyav", "policy.type": "kinelex",
-        "policy.recipe": recipe, "policy.inputs": inputs, "policy.push_to_hub": "false", "policy.device": "cpu",
-        "output_dir": tmp_path / "run", "steps": steps, "batch_size": 16, "num_workers": 0,
-    }  # fmt: skip
+        "dataset.repo_id": "local/pusht",
+        "dataset.root": DATA,
+        "dataset.video_backend": "pyav",
+        "policy.type": "kinelex",
+        "policy.recipe": recipe,
+        "policy.inputs": inputs,
+        "policy.push_to_hub": "false",
+        "policy.device": "cpu",
+        "output_dir": tmp_path / "run",
+        "steps": steps,
+        "batch_size": 16,
+        "num_workers": 0,
+    }
     subprocess.run(
         [Path(sys.executable).with_name("lerobot-train"), *(f"--{k}={v}" for k, v in options.items())], check=True
     )

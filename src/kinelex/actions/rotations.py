@@ -50,7 +50,7 @@ class RotationGroup:
             first = unit_vectors(values[:, :3])
             third = unit_vectors(np.cross(first, values[:, 3:]))
             return Rotation.from_matrix(np.stack([first, np.cross(third, first), third], 1 if order == "rows" else 2))
-        return Rotation.from_euler(order.upper() if kind == "intrinsic" else order, values * self.radians)  # type: ignore[arg-type]
+        return Rotation.from_euler(order.upper() if kind == "intrinsic" else order, values * self.radians)
 
     def write(self, rotations: "Rotation", actions: Array) -> None:
         """Put `rotations` into this group's columns of `actions` (..., D)."""
@@ -62,7 +62,7 @@ class RotationGroup:
         elif kind == "6d":
             values = (rotations if order == "rows" else rotations.inv()).as_matrix()[:, :2]
         else:
-            values = rotations.as_euler(order.upper() if kind == "intrinsic" else order) / self.radians  # type: ignore[arg-type]
+            values = rotations.as_euler(order.upper() if kind == "intrinsic" else order) / self.radians  # type: ignore[call-overload]
         actions[..., self.columns] = values.reshape(*actions.shape[:-1], len(self.columns))
 
 

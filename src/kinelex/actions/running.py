@@ -24,7 +24,8 @@ class RunningStatistics:
         """Add `values` (N, D)."""
         if values.shape[1] != len(self._sketches):
             raise KinelexError(
-                f"Episodes with {len(self._sketches)} and {values.shape[1]} action dimensions cannot be pooled. Use --exclude."
+                f"Episodes with {len(self._sketches)} and {values.shape[1]} action dimensions cannot be pooled. "
+                "Use --exclude."
             )
         columns = np.ascontiguousarray(values.T, np.float64)
         for sketch, column in zip(self._sketches, columns, strict=True):

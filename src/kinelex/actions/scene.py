@@ -1,4 +1,4 @@
-"""A planar scene as its object sees it. Pushing works the same wherever the object lies, so one skill serves everywhere."""
+"""A planar scene as its object sees it: pushing works the same wherever the object lies."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class ObjectFrame:
     scene: PlanarScene
 
     def features(self, states: Array, goals: Array, sides: Array) -> Array:
-        """(B, F): the points and the goal poses (B, 3) seen from the object, then all other columns of `states` (B, S)."""
+        """(B, F): the points and `goals` (B, 3) as the object sees them, then the other columns of `states`."""
         x, y, angle = self.scene.pose
         points = np.concatenate(
             [states[:, np.array(self.scene.points, int).reshape(-1, 2)], goals[:, None, :2]], axis=1

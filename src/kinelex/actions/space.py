@@ -117,17 +117,20 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
         """Refuse a space of another width, with the same names in another order, or with another declared meaning."""
         if len(self) != len(other):
             raise KinelexError(
-                f"{mine} has {len(self)} action dimensions, but {theirs} has {len(other)}. Check that they belong together."
+                f"{mine} has {len(self)} action dimensions, but {theirs} has {len(other)}. "
+                "Check that they belong together."
             )
         if self.names != other.names and sorted(self.names) == sorted(other.names):
             raise KinelexError(
-                f"{mine} has its dimensions in the order {listing(self.names)}, but {theirs} has {listing(other.names)}. Reorder them."
+                f"{mine} has its dimensions in the order {listing(self.names)}, "
+                f"but {theirs} has {listing(other.names)}. Reorder them."
             )
         for own, wanted in zip(self.dimensions, other.dimensions, strict=True):
             for field in ("unit", "mode", "convention", "open", "closed"):
                 if None not in (pair := (getattr(own, field), getattr(wanted, field))) and pair[0] != pair[1]:
                     raise KinelexError(
-                        f"{mine} has {field} {pair[0]!r} for {own.name!r}, but {theirs} has {pair[1]!r}. Convert the data."
+                        f"{mine} has {field} {pair[0]!r} for {own.name!r}, but {theirs} has {pair[1]!r}. "
+                        "Convert the data."
                     )
 
     def unit_groups(self) -> dict[str | None, list[int]]:
@@ -155,7 +158,7 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
         return groups
 
     def difference(self, actions: Array, others: Array) -> Array:
-        """`actions - others`, (..., D): the short way round for periods, and between the nearest spellings of rotations.
+        """`actions - others`, (..., D), the short way round for periods and rotations.
 
         A rotation in three numbers gives the rotation vector between the two, in its own unit.
         """

@@ -1,11 +1,13 @@
 """Where similar observations were followed by clearly different chunks in different episodes.
 
 A moment's neighbours are the nearest frame of each other episode, so one episode's own frames never vote. They are
-ambiguous if their chunks fall into two groups, further apart than noise would put them, that the state cannot tell apart.
+ambiguous if their chunks fall into two groups, further apart than noise would put them, that the state cannot tell
+apart.
 """
 
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -61,7 +63,10 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
             unread_cameras=cameras,
         )
     if len(usable) < LEAST_EPISODES:
-        reason = f"The data cannot tell: {len(usable)} episodes are too few to separate modes from noise; it takes {LEAST_EPISODES}."
+        reason = (
+            f"The data cannot tell: {len(usable)} episodes are too few to separate modes from noise; "
+            f"it takes {LEAST_EPISODES}."
+        )
         return Ambiguity(None, reason, unread_cameras=cameras)
     kept = usable[spread_indices(len(usable), MOST_EPISODES)]
     chunks = data.chunks(horizon)
@@ -96,7 +101,7 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
         real = np.linalg.norm(raw[modes].mean(0) - raw[~modes].mean(0)) / np.sqrt(horizon)
         if separation > _threshold(len(near)) and min(gap, real) > LEAST_GAP and not _told_apart(local, modes):
             found.append((query, near, separation, real, modes))
-    moments, shown = [], set()
+    moments, shown = [], set[int]()
     for query, near, separation, _, modes in sorted(found, key=lambda item: -item[3] * min(item[2], 10)):
         if episodes[query] not in shown and len(shown) < 3:
             shown.add(episodes[query])
@@ -117,19 +122,25 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
             )
     share = len(found) / len(queries)
     episode_share = len({episodes[item[0]] for item in found}) / len(set(episodes[queries]))
-    unexplained = float(np.sqrt(np.mean(spreads) / max(np.mean(motions), LEAST_GAP**2 / len(scale))))
+    unexplained = float(np.sqrt(np.mean(spreads) / max(float(np.mean(motions)), LEAST_GAP**2 / len(scale))))
     return Ambiguity(
         share, _explain(len(found), len(queries), episode_share, cameras), episode_share, unexplained, cameras, moments
     )
 
 
 def _explain(found: int, moments: int, episode_share: float, cameras: list[str]) -> str:
-    text = f"At {found} of {moments} held-out moments, similar states in other episodes were followed by clearly different chunks"
+    text = (
+        f"At {found} of {moments} held-out moments, similar states in other episodes were followed by clearly "
+        "different chunks"
+    )
     text += f"; {episode_share:.0%} of the held-out episodes pass such a moment." if found else "."
     if 0 < found <= FALSE_ALARMS * moments:
         text += " Chance alone can give that many."
     if cameras:
-        return f"{text} The data cannot tell whether an unread camera ({cameras[0]}) explains such choices: a policy that sees it may face fewer."
+        return (
+            f"{text} The data cannot tell whether an unread camera ({cameras[0]}) explains such choices: "
+            "a policy that sees it may face fewer."
+        )
     return (
         text
         + " Only the state and the task text were read; anything else that the demonstrator saw may explain a choice."
@@ -154,7 +165,7 @@ def _features(data: Dataset, frames: Array, episodes: Array) -> Array:
 def _neighbours(states: Array, bounds: Array, queries: Array) -> Array:
     """For each query, the nearest row in each of the nearest other episodes, whose rows `bounds` delimits."""
     rows, distances = np.empty((2, len(queries), len(bounds) - 1))
-    for i, (start, stop) in enumerate(zip(bounds[:-1], bounds[1:], strict=True)):
+    for i, (start, stop) in enumerate(pairwise(bounds)):
         squared = (states[start:stop] ** 2).sum(1) - 2 * states[queries] @ states[start:stop].T
         rows[:, i] = start + squared.argmin(1)
         distances[:, i] = np.where((start <= queries) & (queries < stop), np.inf, squared.min(1))
@@ -163,7 +174,7 @@ def _neighbours(states: Array, bounds: Array, queries: Array) -> Array:
 
 
 def _split(values: Array) -> tuple[float, float, Array]:
-    """The best cut of `values` into two groups: their distance in standard deviations and as it is, and who is above."""
+    """The best cut of `values` in two: the gap in standard deviations, the gap itself, and who is above."""
     order, count = values.argsort(), len(values)
     least, ordered = max(3, round(0.15 * count)), values[order] - values.mean()
     sizes = np.arange(least, count - least + 1)

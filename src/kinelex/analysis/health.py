@@ -114,10 +114,16 @@ def _given_statistics(data: Dataset, measured: Statistics, given: Statistics) ->
     slack = 1e-3 * (high - low) + 1e-6 * abs(high)
     outside = ((data.actions < low - slack) | (data.actions > high + slack)).mean(0)
     if (wrong := outside > 0.2).any():
-        message = f"The given statistics do not fit {_named(data, wrong)}: up to {outside.max():.0%} of the values are out of range."
+        message = (
+            f"The given statistics do not fit {_named(data, wrong)}: "
+            f"up to {outside.max():.0%} of the values are out of range."
+        )
         yield Finding("fault", "statistics", message, remedy)
     if (loose := high - low > 10 * (measured.max - measured.min))[~measured.constant].any():
-        message = f"The given statistics span over 10 times the range of {_named(data, loose & ~measured.constant)}: another unit, perhaps."
+        message = (
+            f"The given statistics span over 10 times the range of {_named(data, loose & ~measured.constant)}: "
+            "another unit, perhaps."
+        )
         yield Finding("fault", "statistics", message, remedy)
 
 
@@ -158,7 +164,10 @@ def _meaning(data: Dataset, s: Statistics) -> Iterator[Finding]:
         & ~s.rare
     )
     if (copied := copied & [len(np.unique(column)) > 2 for column in actions.T]).any():
-        message = f"The action is a copy of the same frame's state for {_named(data, copied)}: a policy would learn to stay still."
+        message = (
+            f"The action is a copy of the same frame's state for {_named(data, copied)}: "
+            "a policy would learn to stay still."
+        )
         yield Finding("fault", "copied", message, "Record the commands, or use the next frame's state as the action.")
     columns = state_columns(space, data.state_names)
     for i, (d, column) in enumerate(zip(space.dimensions, columns, strict=True)):
@@ -184,7 +193,10 @@ def _jumps(data: Dataset, s: Statistics) -> Iterator[Finding]:
             if 0.9 < span / period < 1.01
         }
         if any(seams.values()):
-            message = f"{d.name} seems to wrap around: it jumps by a whole period of {next(iter(seams))}, {sum(seams.values())} times."
+            message = (
+                f"{d.name} seems to wrap around: it jumps by a whole period of {next(iter(seams))}, "
+                f"{sum(seams.values())} times."
+            )
             yield Finding(
                 "fault", "wrap", message, "Declare its period, so that differences and errors go the short way."
             )
@@ -245,23 +257,33 @@ def _stillness(data: Dataset, horizon: int) -> Iterator[Finding]:
             "Unless these are pauses, commands come more slowly than frames: record or resample at their rate.",
         )
     if short := int((data.episode_lengths < horizon).sum()):
-        message = f"{short} of {len(data.episode_ends)} episodes are shorter than the horizon of {horizon} steps, and give no chunk."
+        message = (
+            f"{short} of {len(data.episode_ends)} episodes are shorter than the horizon of {horizon} steps, "
+            "and give no chunk."
+        )
         yield Finding("warning", "short", message, "Choose a shorter horizon, or pad: chunks(horizon, pad=True).")
     if short < len(data.episode_ends):
         chunks = data.chunks(horizon)
         idle = chunks.sample(min(IDLE_SAMPLE, 20_000_000 // (horizon * len(data.space)) + 1)).idle()
         if idle.mean() > 0.01:
             sampled = "" if len(idle) == len(chunks) else " sampled"
-            message = f"{idle.sum():,} of {len(idle):,}{sampled} chunks of {horizon} steps ({idle.mean():.0%}) are idle: they teach the robot to stay still."
+            message = (
+                f"{idle.sum():,} of {len(idle):,}{sampled} chunks of {horizon} steps ({idle.mean():.0%}) are idle: "
+                "they teach the robot to stay still."
+            )
             yield Finding("warning", "idle", message, "Trim the pauses, or drop these chunks with chunks.moving().")
 
 
 def _recording(data: Dataset) -> Iterator[Finding]:
     if data.fps is None:
         yield Finding("warning", "rate", "The control rate is not stored.", "Give it in Hz with --fps.")
-    elif data.timestamps is not None and (steps := np.diff(data.timestamps)[_within_episodes(data)] * data.fps).size:
-        if (uneven := np.mean(abs(steps - 1) > 0.25)) > 0.001:
-            message = f"The timestamps are uneven: {uneven:.1%} of the steps are over 25% off 1/{data.fps:g} s, the longest {steps.max() / data.fps:.3g} s."
+    elif data.timestamps is not None:
+        steps = np.diff(data.timestamps)[_within_episodes(data)] * data.fps
+        if steps.size and (uneven := np.mean(abs(steps - 1) > 0.25)) > 0.001:
+            message = (
+                f"The timestamps are uneven: {uneven:.1%} of the steps are over 25% off 1/{data.fps:g} s, "
+                f"the longest {steps.max() / data.fps:.3g} s."
+            )
             yield Finding(
                 "warning",
                 "timestamps",

@@ -36,7 +36,8 @@ def recommend(
     tokenizer, why = _tokenizer([row for row in representations if row.wrong_token], baseline)
     execute = max(1, horizon // 2)
     timing = (
-        f"The figures are for chunks of {horizon} steps ({horizon / fps:.2g} s). About a second is usual: longer chunks are "
+        f"The figures are for chunks of {horizon} steps ({horizon / fps:.2g} s). About a second is usual: "
+        "longer chunks are "
         "smoother and cheaper per second, shorter ones react sooner. Executing half leaves time to infer the next."
     )
     summary = f"Use continuous actions with a {head} head. Predict {horizon} steps and execute {execute}."
@@ -51,7 +52,10 @@ def revise(advice: Recommendation, heads: list[HeadResult]) -> Recommendation:
     """Add what trained heads, best first, showed. Only a clear closed-loop loss overrules the advice."""
     best, advised = heads[0], next((head for head in heads if head.name == advice.head), None)
     if best.closed_loop is None:
-        text = f"Of the trained heads, {best.name} has the best held-out energy score. That is a proxy: no head was run in closed loop."
+        text = (
+            f"Of the trained heads, {best.name} has the best held-out energy score. That is a proxy: "
+            "no head was run in closed loop."
+        )
     else:
         text = f"In closed loop, {best.name} did best, with {best.closed_loop.success_rate:.0%} success."
     if advised is not None and advised.closed_loop is not None and advised.versus_best is not None:
@@ -72,7 +76,10 @@ def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
             ),
         ]
     if ambiguity.share > FALSE_ALARMS:
-        rule = "Regression would average those chunks into one that nobody demonstrated. A flow head picks one, and loses no precision to tokens."
+        rule = (
+            "Regression would average those chunks into one that nobody demonstrated. A flow head picks one, "
+            "and loses no precision to tokens."
+        )
         return "flow", [found, Reason("rule of thumb", rule)]
     spread = Reason("measured", f"The state leaves {ambiguity.unexplained:.0%} of the following motion unexplained.")
     if ambiguity.unexplained < PREDICTABLE and not ambiguity.share:
@@ -83,7 +90,10 @@ def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
                 "rule of thumb", "With one mode and little spread, regression loses nothing and takes one model call."
             ),
         ]
-    rule = "Modes can hide in that much spread, and a flow head is right either way. Regression is faster: try both with --train."
+    rule = (
+        "Modes can hide in that much spread, and a flow head is right either way. Regression is faster: "
+        "try both with --train."
+    )
     return "flow", [found, spread, Reason("rule of thumb", rule)]
 
 
@@ -94,8 +104,10 @@ def _tokenizer(rows: list[Representation], baseline: Baseline) -> tuple[str | No
     limit = max(2 * min(row.relative_rmse for row in rows), 0.1 * baseline.hold_still_relative_rmse, 0.025)
     best, *others = sorted((row for row in rows if row.relative_rmse <= limit), key=lambda row: row.tokens_mean)
     text = (
-        f"{best.name} takes {best.tokens_mean:.1f} tokens a chunk (p99 {best.tokens_p99:.0f}, which allows {best.ms_per_step:.3g} ms a token) "
-        f"and errs by {best.relative_rmse:.1%} of a half range, where holding still errs by {baseline.hold_still_relative_rmse:.1%}."
+        f"{best.name} takes {best.tokens_mean:.1f} tokens a chunk (p99 {best.tokens_p99:.0f}, "
+        f"which allows {best.ms_per_step:.3g} ms a token) "
+        f"and errs by {best.relative_rmse:.1%} of a half range, "
+        f"where holding still errs by {baseline.hold_still_relative_rmse:.1%}."
     )
     if others:
         text += (

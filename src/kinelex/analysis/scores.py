@@ -1,4 +1,4 @@
-"""Closed-loop results with their intervals, paired comparisons, and the offline proxy."""
+"""How policies did: closed-loop results with intervals, paired comparisons, the offline proxy, and latency."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -84,6 +84,24 @@ class HeadResult:
     """Without a task: on held-out episodes, in half ranges; lower is better. It is only a proxy for control."""
 
 
+@dataclass(frozen=True)
+class Profile:
+    device: str
+    calls: int
+    median_ms: float
+    p99_ms: float
+    stages: dict[str, float]
+    """Each stage's share of the time."""
+    sequential_steps: float
+    tick_ms: float
+    budget_ms: float
+    """What inference in the background may take: the steps executed of a chunk, and at most half of it."""
+    keeps_up: bool
+    """The p99 is within the budget, so a real-time executor never runs out."""
+    within_tick: bool
+    """The p99 is within one tick, so even a synchronous executor never pauses."""
+
+
 def wilson(wins: int, count: int) -> tuple[float, float]:
     centre, half = wins + Z**2 / 2, Z * np.sqrt(wins * (count - wins) / count + Z**2 / 4)
     return max(float((centre - half) / (count + Z**2)), 0.0), min(float((centre + half) / (count + Z**2)), 1.0)
@@ -101,7 +119,8 @@ def paired(first: Evaluation, second: Evaluation) -> Paired:
 
     if [r.seed for r in first.results] != [r.seed for r in second.results]:
         raise KinelexError(
-            f"A paired comparison needs the same seeds, but got {first.episodes} and {second.episodes} episodes that differ."
+            f"A paired comparison needs the same seeds, but got {first.episodes} and {second.episodes} episodes "
+            "that differ."
         )
     pairs = list(zip(first.results, second.results, strict=True))
     scores, wins = np.array([a.score - b.score for a, b in pairs]), np.array([a.success - b.success for a, b in pairs])

@@ -72,7 +72,8 @@ class Tradeoffs:
         return self.train.chunks(horizon).sample(most), self.held.chunks(horizon).sample(TEST_CHUNKS)
 
     def _round_trip(self, name: str, train: Any, held: Any, **options: Any) -> tuple[float, Array]:
-        tokenizer = fit_tokenizer(name, train, **{"normalize": self.normalizer} | options)
+        options.setdefault("normalize", self.normalizer)
+        tokenizer = fit_tokenizer(name, train, **options)
         tokens = tokenizer.encode(held)
         return float(tokens.lengths.mean()), tokenizer.decode(tokens)
 

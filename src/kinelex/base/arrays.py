@@ -32,7 +32,8 @@ def require_finite(array: Array, what: str) -> Array:
     """Return `array`, unless it holds a NaN or an infinity."""
     if (index := first_not_finite(array)) is not None:
         raise KinelexError(
-            f"{what} must be finite, but the value at index {list(index)} is {spell(array[index])}. Repair or remove it."
+            f"{what} must be finite, but the value at index {list(index)} is {spell(array[index])}. "
+            "Repair or remove it."
         )
     return array
 

@@ -22,6 +22,7 @@ class Folder:
             if "@" not in self.where
             else re.sub(r"//[^/]*@", "//", self.where.partition("?")[0])
         )
+        self.root: str
         with reading(self.shown):
             self.system, self.root = (
                 fs.FileSystem.from_uri(self.where) if is_uri(where) else (fs.LocalFileSystem(), self.where)

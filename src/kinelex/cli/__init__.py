@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
@@ -17,7 +17,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-COMMANDS = [measure.demo, measure.inspect, measure.compare, measure.fit, measure.encode]
+COMMANDS: list[Callable[..., None]] = [measure.demo, measure.inspect, measure.compare, measure.fit, measure.encode]
 COMMANDS += [policies.train, policies.eval, policies.profile, policies.serve, policies.export]
 for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)

@@ -41,14 +41,16 @@ def train(
         print_json({"folder": str(out), "training": run} | policy.metadata)
         return
     say(
-        f"Saved {settings.recipe} in {out} after {run['steps']:,} steps in {run['seconds']:.0f} s; loss {run['loss']:.4g}.",
+        f"Saved {settings.recipe} in {out} after {run['steps']:,} steps in {run['seconds']:.0f} s; "
+        f"loss {run['loss']:.4g}.",
         "bold",
     )
     reads = ["the state"] * bool(p.state_names) + p.cameras + ["a prompt"] * (p.prompts is not None)
     relative = sum(column is not None for column in p.anchors)
     say(f"It reads {', '.join(reads)}, predicts {p.horizon} steps at {p.fps:g} Hz and executes {p.execute_steps}.")
     say(
-        f"{relative} of {len(p.space)} dimensions are learnt relative to the state: those declared absolute, with a state column."
+        f"{relative} of {len(p.space)} dimensions are learnt relative to the state: those declared absolute, "
+        "with a state column."
     )
 
 
@@ -101,7 +103,7 @@ def eval(
     options |= {"episodes": episodes, "seed": seed, "show_progress": True}
     result = kinelex.evaluate(first, task, video=video, **options)
     other = None if second is None else kinelex.evaluate(second, task, **options)
-    difference = other and paired(result, other)
+    difference = None if other is None else paired(result, other)
     if json:
         print_json(vars(result) | {"video": video and str(video), "against": other, "paired": difference})
     else:

@@ -67,7 +67,7 @@ class _Rows:
 
 
 def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset, Array]:
-    """Read the actions and episode bounds now, and leave the rest until it is asked for. Also gives each table's first row."""
+    """The dataset, with only its actions and episode bounds read so far; and each table's first row."""
     tables, notes = recording.tables, list(recording.notes)
     if not tables:
         raise KinelexError(f"{name} is empty: it holds no episodes.")
@@ -222,6 +222,7 @@ def _aligned(space: ActionSpace, names: Sequence[str]) -> ActionSpace:
     for dimension, name in zip(space.dimensions, names, strict=False):
         if len(space) == len(names) and name.lower() in declared and name.lower() != dimension.name.lower():
             raise KinelexError(
-                f"The action space lists {dimension.name!r} where the data has {name!r}. Use the data's names: {listing(names, 50)}."
+                f"The action space lists {dimension.name!r} where the data has {name!r}. Use the data's names: "
+                f"{listing(names, 50)}."
             )
     return space

@@ -61,7 +61,8 @@ def find_rate(times: Array, ends: Array, where: str) -> float | None:
     rate = 1 / steps[abs(steps - usual) <= 0.5 * usual].mean()
     if not 1 < rate <= MAX_FPS:
         raise KinelexError(
-            f"The timestamps of {where} step by {usual:g}: that is {rate:.4g} Hz if they are seconds, {1e3 * rate:.4g} Hz "
+            f"The timestamps of {where} step by {usual:g}: that is {rate:.4g} Hz if they are seconds, "
+            f"{1e3 * rate:.4g} Hz "
             f"if milliseconds, {1e9 * rate:.4g} Hz if nanoseconds. Give the rate with --fps (fps= in Python)."
         )
     return float(round(rate) if abs(rate - round(rate)) < 5e-4 * rate else round(rate, 3))

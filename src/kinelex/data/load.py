@@ -156,7 +156,8 @@ def _read(source: Source) -> Recording:
         raise KinelexError(f"{pickles[0]} is a pickle, and loading one can run code. Save its arrays with numpy.savez.")
     suffixes = listing((suffix for suffixes in _READERS.values() for suffix in suffixes), 20)
     raise KinelexError(
-        f"Found no demonstrations in {root}: it is empty or of an unknown format. Kinelex reads LeRobot folders and {suffixes}."
+        f"Found no demonstrations in {root}: it is empty or of an unknown format. "
+        f"Kinelex reads LeRobot folders and {suffixes}."
     )
 
 

@@ -44,7 +44,7 @@ class Obstacle:
         )
 
     def path(self, rng: np.random.Generator, side: int, times: Array, offset: float = 0.0) -> Array:
-        """One demonstrator's positions (T, D) at `times`, in seconds. The same draws give the same motion at any rate."""
+        """One demonstration's positions (T, D) at `times`, in seconds: the same motion at any rate."""
         start, pace, wobble = rng.normal(0, 0.01, 2), rng.uniform(0.85, 0.95), rng.normal(0, 0.006, (3, 14))
         phase = np.clip(times / (pace * SECONDS), 0, 1)
         arc = np.sin(np.pi * phase)
@@ -78,7 +78,7 @@ class Obstacle:
 
     def picture(self, position: Array, offset: float, size: int = 112) -> Array:
         """The scene from above, (size, size, 3) uint8."""
-        y, x = np.ogrid[0.65 : -0.65 : size * 1j, -0.65 : 0.65 : size * 1j]  # type: ignore[misc]
+        y, x = np.ogrid[0.65 : -0.65 : size * 1j, -0.65 : 0.65 : size * 1j]
         image = np.full((size, size, 3), 245.0)
         discs = [((0, offset), RADIUS, (90, 90, 100)), (GOAL, GOAL_RADIUS, (80, 190, 110))]
         for centre, radius, colour in discs + [(tool, 0.04, (220, 60, 50)) for tool in self.tools(position)]:

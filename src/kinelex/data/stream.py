@@ -99,23 +99,22 @@ class Stream:
                     )
             kept = [entry for entry in kept if entry[0] < bar] or kept[:1]
         _, actions, states, tasks = zip(*kept, strict=True)
+        alike = all(part is not None and part.shape[1] == states[0].shape[1] for part in states)
         note = (
-            f"Figures come from a random sample of {len(kept):,} of the {count:,} episodes. Statistics cover all {seen:,} "
+            f"Figures come from a random sample of {len(kept):,} of the {count:,} episodes. "
+            f"Statistics cover all {seen:,} "
             f"frames; their quantiles are streamed, to within {RunningStatistics.rank_error():.2%} in rank."
         )
         return Dataset(
             np.concatenate(actions),
             np.cumsum(list(map(len, actions))),
             data.fps,
-            np.concatenate(states)
-            if len({None if s is None else s.shape[1] for s in states} - {None}) == 1
-            and all(s is not None for s in states)
-            else None,
+            np.concatenate(states) if alike else None,
             data.space,
             name=self.name,
             state_names=data.state_names,
             tasks=tasks,
             absent_cameras=[*data.cameras, *data.absent_cameras],
             notes=[note, *data.notes],
-            census=running and Census(count, seen, running.result()),
+            census=None if running is None else Census(count, seen, running.result()),
         )

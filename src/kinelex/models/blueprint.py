@@ -1,4 +1,4 @@
-"""Everything that decides a network's shape and sampling. A policy stores all of it, so no default can change it later."""
+"""What decides a network's shape and sampling. A policy stores it all, so no later default can change it."""
 
 from typing import Any
 

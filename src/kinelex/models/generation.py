@@ -52,7 +52,8 @@ class ActionCollator:
     def _pad(self, rows: list[list[int]], side: str) -> dict[str, Tensor]:
         if (longest := max(map(len, rows))) > (most := self.max_length or self.text_tokenizer.model_max_length):
             raise KinelexError(
-                f"A sequence of {longest} tokens is past the length of {most}. Shorten the prompt, or fit more coarsely."
+                f"A sequence of {longest} tokens is past the length of {most}. Shorten the prompt, "
+                "or fit more coarsely."
             )
         ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], True, -1, padding_side=side)
         return {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
@@ -63,6 +64,8 @@ class ActionConstraint(LogitsProcessor):
 
     It follows greedy search, sampling and beam search, and can be used again for the next call.
     """
+
+    _prompt_length: int | None
 
     def __init__(self, vocabulary: VocabularyMap) -> None:
         self.vocabulary = vocabulary
@@ -82,7 +85,7 @@ class ActionConstraint(LogitsProcessor):
             "pad_token_id": 0,
         }
 
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         if scores.shape[1] < self.vocabulary.stop:
             raise KinelexError(
                 f"The model has {scores.shape[1]:,} ids, too few for action ids up to {self.vocabulary.stop - 1:,}. "
@@ -105,7 +108,7 @@ class ActionConstraint(LogitsProcessor):
         return self.vocabulary.decode(sequences[:, self._prompt_length :])
 
     def _restart(self) -> None:
-        self._prompt_length: int | None = None
+        self._prompt_length = None
         self._ids, self._grammar = np.zeros((0, 0), np.int64), self.vocabulary.tokenizer.grammar(0)
 
     def _follow(self, input_ids: Tensor) -> Grammar:

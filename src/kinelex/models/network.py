@@ -39,7 +39,7 @@ class Eyes(nn.Module):
 
     def encode(self, pictures: Tensor) -> Tensor:
         features: Tensor = self.encoder(pictures.flatten(0, 1))
-        return features.unflatten(0, (-1, pictures.shape[1]))
+        return torch.unflatten(features, 0, (-1, pictures.shape[1]))
 
     def standardize(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.spread

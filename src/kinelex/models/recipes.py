@@ -85,5 +85,5 @@ RECIPES = {
 
 
 def register_head(name: str, head: Callable[[Blueprint, Any], Head], tokenizer: str | None = None) -> None:
-    """Make a head known as a recipe on the small backbone, to `train` and `compare`. It is given the fitted tokenizer."""
+    """Make a head a recipe on the small backbone, for `train` and `compare`. It gets the fitted tokenizer."""
     RECIPES[name] = small(head, tokenizer)

@@ -26,14 +26,15 @@ class VocabularyMap:
 
     @classmethod
     def overwriting(cls, tokenizer: Tokenizer, text_vocab_size: int, *, reserved: int = 0) -> Self:
-        """Over the last, least used, text tokens, counting down, below `reserved` special ones. This is OpenVLA's layout.
+        """OpenVLA's layout: over the last, least used, text tokens, counting down, below `reserved` special ones.
 
         `text_vocab_size` is the text tokenizer's own, such as 32,000, not the model's padded one.
         """
         size = tokenizer.vocab_size - tokenizer.first_id
         if text_vocab_size - reserved - size < LEAST_TEXT:
             raise KinelexError(
-                f"A vocabulary of {text_vocab_size:,} is too small for {size:,} action ids beside {reserved} reserved and "
+                f"A vocabulary of {text_vocab_size:,} is too small for {size:,} action ids beside {reserved} "
+                "reserved and "
                 f"{LEAST_TEXT} text ids. Fit with a smaller vocab_size, or use VocabularyMap.appending."
             )
         return cls(
@@ -79,8 +80,8 @@ class VocabularyMap:
         return Tokens(self.to_model(tokens.ids), tokens.lengths).tolist()
 
     def decode(self, rows: Any) -> Array:
-        """What the model generated after its prompt, to chunks (B, H, D). Padding after a row's last action id is dropped."""
-        kept = []
+        """Rows of generated ids to chunks (B, H, D). Padding after a row's last action id is dropped."""
+        kept: list[Array] = []
         for row in map(np.array, rows.tolist() if hasattr(rows, "tolist") else rows):
             if not (actions := np.flatnonzero(self.holds(row))).size:
                 raise DecodeError(
@@ -93,6 +94,7 @@ class VocabularyMap:
         """Refuse a prompt that uses a token which now means an action."""
         if used := [token for token in prompt if self.start <= token < self.stop]:
             raise KinelexError(
-                f"The prompt uses text id {used[0]}, which collides with the action ids {self.start} to {self.stop - 1}. "
+                f"The prompt uses text id {used[0]}, which collides with the action ids {self.start} to "
+                f"{self.stop - 1}. "
                 "Reword it, fit with a smaller vocab_size, or use VocabularyMap.appending."
             )

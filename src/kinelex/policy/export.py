@@ -30,10 +30,11 @@ class _Call(nn.Module):
 
 
 def export_policy(policy: Policy, folder: PathLike) -> Policy:
-    """Write `export.safetensors`, with the ONNX graphs and the whole pipeline, once it gives the policy's own actions."""
+    """Write the ONNX graphs with the whole pipeline, once they give the policy's own actions."""
     if not isinstance(policy.backend, TorchBackend) or not isinstance(policy.backend.network.backbone, SmallBackbone):
         raise KinelexError(
-            f"Only PyTorch policies on the small backbone export, not this {policy.blueprint.recipe!r}. Serve it instead."
+            f"Only PyTorch policies on the small backbone export, not this {policy.blueprint.recipe!r}. "
+            "Serve it instead."
         )
     if POLICY.path(folder).exists():
         raise KinelexError(f"{folder} holds a policy, which would load in place of the export. Choose another folder.")

@@ -91,6 +91,7 @@ def _prompt(observation: Mapping[str, Any], known: list[str]) -> str:
         raise KinelexError(f"The prompt must be text of 1 to {MAX_PROMPT} characters, not {str(prompt)[:60]!r}.")
     if known and prompt not in known:
         raise KinelexError(
-            f"This policy knows only its training prompts, not {prompt[:200]!r}. They are: {listing(map(repr, known), 5)}."
+            f"This policy knows only its training prompts, not {prompt[:200]!r}. They are: "
+            f"{listing(map(repr, known), 5)}."
         )
     return prompt

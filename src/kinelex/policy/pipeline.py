@@ -67,7 +67,7 @@ class Pipeline:
         return self.features.apply(states)
 
     def vector(self, features: Array, prompts: list[str] | None, committed: Array, counts: Array) -> Array:
-        """The network's input (B, N): features, which known prompt, and the first `counts` (B,) steps of `committed`."""
+        """The network's input (B, N): features, which known prompt, and `counts` (B,) steps of `committed`."""
         held = np.arange(self.max_committed) < counts[:, None]
         steps = (committed[:, : self.max_committed] * held[..., None]).reshape(len(held), held.shape[1] * self.width)
         which = [np.array(prompts)[:, None] == np.array(self.prompts)] if self.prompts else []
@@ -105,6 +105,6 @@ class Pipeline:
 
     @classmethod
     def restore(cls, state: Tree) -> Self:
-        normalizers = {key: Normalizer(**state[key]) for key in ("features", "targets")}
-        slot = state.get("slot") and Slot(*state["slot"])
-        return cls(**state | normalizers | {"slot": slot} | {"space": msgspec.convert(state["space"], ActionSpace)})
+        parts: Tree = {key: Normalizer(**state[key]) for key in ("features", "targets")}
+        parts |= {"space": msgspec.convert(state["space"], ActionSpace), "slot": state["slot"] and Slot(*state["slot"])}
+        return cls(**state | parts)

@@ -97,7 +97,7 @@ class Policy:
         outputs, states = self.sample(observations)
         began, slot = time.perf_counter(), self.pipeline.slot
         outputs = outputs[..., : len(self.space)]
-        sound = ((outputs >= self._least) & (outputs <= self._most)).all((1, 2))
+        sound: Any = ((outputs >= self._least) & (outputs <= self._most)).all((1, 2))
         usable = outputs if sound.all() else np.where(sound[:, None, None], outputs, self.pipeline.high)
         if self.facts["spells"] and self.tokenizer is not None:
             usable = self.tokenizer.decode(self.tokenizer.encode(usable if slot is None else slot.pad(usable)))
@@ -115,7 +115,7 @@ class Policy:
         states, noise = np.array([o.state for o in observations]), np.array([o.noise for o in observations], np.float32)
         prompts, counts = [o.prompt for o in observations], np.array([len(o.committed) for o in observations])
         committed = np.zeros((len(counts), p.max_committed, p.width))
-        for row in np.flatnonzero(counts):
+        for row in np.flatnonzero(counts).tolist():
             committed[row, : counts[row]] = p.to_network(observations[row].committed[None], states[row, None])
         with np.errstate(over="ignore"):
             vector = p.vector(p.describe(states), prompts, committed, counts)
@@ -129,5 +129,6 @@ class Policy:
         step, dim = np.argwhere(~((output >= self._least) & (output <= self._most)))[0]
         return KinelexError(
             f"The policy's output for {self.space.names[dim]!r} is {output[step, dim]:.3g} normalised, far outside the "
-            f"{self.pipeline.low[dim]:.3g} to {self.pipeline.high[dim]:.3g} of its training. Check the observation's units."
+            f"{self.pipeline.low[dim]:.3g} to {self.pipeline.high[dim]:.3g} of its training. "
+            "Check the observation's units."
         )

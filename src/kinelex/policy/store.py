@@ -20,7 +20,7 @@ CHECK_TOLERANCE = 2e-3
 
 
 def save_policy(policy: Policy, folder: PathLike, form: Format = POLICY) -> None:
-    """Write one file that holds the whole pipeline. A policy that was there before is kept as `*.previous.safetensors`."""
+    """Write one file with the whole pipeline. The one that was there is kept as `*.previous.safetensors`."""
     noise = np.random.default_rng(0).standard_normal((CHECKS, policy.pipeline.horizon, policy.pipeline.width))
     tree = {
         "pipeline": policy.pipeline.state(),

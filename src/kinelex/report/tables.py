@@ -30,7 +30,8 @@ def percent(share: float | None) -> str:
 def shape(dataset: Summary) -> str:
     rate = "an unknown rate" if dataset.fps is None else f"{dataset.fps:g} Hz"
     return (
-        f"{dataset.episodes:,} episode{'s' * (dataset.episodes > 1)} of {dataset.shortest_episode:,} to {dataset.longest_episode:,} steps, "
+        f"{dataset.episodes:,} episode{'s' * (dataset.episodes > 1)} of {dataset.shortest_episode:,} to "
+        f"{dataset.longest_episode:,} steps, "
         f"{dataset.frames:,} frames, {dataset.dims} dimensions at {rate}; {dataset.state_dims} state columns; "
         f"cameras: {', '.join(dataset.cameras) or 'none'}"
     )
@@ -72,8 +73,10 @@ def overview(result: Comparison) -> Table:
             [*cells, percent(row.over_budget_share)] for cells, row in zip(rows, result.representations, strict=True)
         ]
     caption = (
-        f"Errors are shares of each dimension's half range; holding still errs by {percent(result.baseline.hold_still_relative_rmse)}. "
-        "ms a step: the time each model step may take to be ready within half a chunk. flat: moving chunks that decode to no "
+        "Errors are shares of each dimension's half range; "
+        f"holding still errs by {percent(result.baseline.hold_still_relative_rmse)}. "
+        "ms a step: the time each model step may take to be ready within half a chunk. flat: "
+        "moving chunks that decode to no "
         "motion. wrong token: the change from replacing one token; breaks: how often it then fails to decode."
     )
     return Table(f"A chunk of {result.horizon} steps, on held-out episodes", columns, rows, caption)
@@ -134,14 +137,20 @@ def heads(result: Comparison) -> Table:
             [head.name, *scores, number(head.latency_ms), number(head.sequential_steps), f"{head.training_steps:,}"]
         )
     if result.heads and (loop := result.heads[0].closed_loop):
-        caption = f"{loop.episodes} episodes each, on the same seeds, with 95% intervals. One training seed, and equal training time."
+        caption = (
+            f"{loop.episodes} episodes each, on the same seeds, with 95% intervals. One training seed, "
+            "and equal training time."
+        )
         return Table(
             f"Heads in closed loop on {loop.task}",
             ["", "success", "score", "against the best", "outcomes", *costs],
             rows,
             caption,
         )
-    caption = "A proxy, on held-out episodes: lower is better, and it rewards matching the demonstrations' spread. It does not show control."
+    caption = (
+        "A proxy, on held-out episodes: lower is better, and it rewards matching the demonstrations' spread. "
+        "It does not show control."
+    )
     return Table("Trained heads", ["", "energy score (proxy)", *costs], rows, caption)
 
 

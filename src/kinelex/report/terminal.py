@@ -9,10 +9,9 @@ from rich.text import Text
 
 from kinelex.analysis.comparison import Comparison, Fitted
 from kinelex.analysis.health import Finding, Inspection, Summary
-from kinelex.analysis.scores import Evaluation, Paired
+from kinelex.analysis.scores import Evaluation, Paired, Profile
 from kinelex.base.errors import listing, printable
 from kinelex.report import tables
-from kinelex.runtime.profile import Profile
 
 _STYLES = {"fault": "bold red", "warning": "yellow", "note": "dim"}
 
@@ -63,7 +62,8 @@ def show_fit(fitted: Fitted) -> None:
     tokens = fitted.tokens
     say(f"Saved {fitted.name} in {fitted.folder}: {fitted.vocab_size:,} ids, chunks of {fitted.horizon} steps.", "bold")
     say(
-        f"{tokens.mean:.1f} tokens a chunk (p99 {tokens.p99:.0f}, largest {tokens.max}); {tables.percent(fitted.clipped_share)} of the values are clipped."
+        f"{tokens.mean:.1f} tokens a chunk (p99 {tokens.p99:.0f}, largest {tokens.max}); "
+        f"{tables.percent(fitted.clipped_share)} of the values are clipped."
     )
     for note in fitted.notes:
         say(note, label="note: ")
@@ -91,7 +91,10 @@ def show_evaluation(results: Mapping[str, Evaluation], difference: Paired | None
         say(error, label="An episode failed with: ")
     if difference is not None:
         low, high = difference.score_interval
-        text = f"score {difference.score_difference:+.3f} ({low:+.3f} to {high:+.3f}), success {difference.success_difference:+.0%} (p = {difference.success_p_value:.2g})"
+        text = (
+            f"score {difference.score_difference:+.3f} ({low:+.3f} to {high:+.3f}), "
+            f"success {difference.success_difference:+.0%} (p = {difference.success_p_value:.2g})"
+        )
         say(f"{difference.verdict}: {text}", label="The first, paired with the second: ")
     if video is not None:
         say(str(video), label="Video: ")
@@ -99,7 +102,8 @@ def show_evaluation(results: Mapping[str, Evaluation], difference: Paired | None
 
 def show_profile(profile: Profile) -> None:
     say(
-        f"median {profile.median_ms:.3g} ms, p99 {profile.p99_ms:.3g} ms a chunk on {profile.device}, over {profile.calls:,} calls",
+        f"median {profile.median_ms:.3g} ms, p99 {profile.p99_ms:.3g} ms a chunk on {profile.device}, "
+        f"over {profile.calls:,} calls",
         "bold",
     )
     say(
@@ -115,7 +119,8 @@ def show_profile(profile: Profile) -> None:
         )
     else:
         say(
-            f"It does not keep up: {profile.budget_ms:.3g} ms are allowed. Export it, or use fewer model steps or a longer horizon.",
+            f"It does not keep up: {profile.budget_ms:.3g} ms are allowed. Export it, "
+            "or use fewer model steps or a longer horizon.",
             "red",
         )
 

@@ -229,7 +229,8 @@ class Executor:
         if self.on_starved == "raise" and self._pending is not None:
             raise StarvedError(
                 f"The chunk ran out at tick {self.counts.ticks}, and inference has been running for "
-                f"{self.counts.ticks - self._pending[0]} ticks. It must take under half of the {len(self._chunks[-1].actions)} "
+                f"{self.counts.ticks - self._pending[0]} ticks. "
+                f"It must take under half of the {len(self._chunks[-1].actions)} "
                 "in a chunk: use a faster policy or a longer horizon, or choose on_starved='wait' or 'hold'."
             )
         self._collect(wait=True)
@@ -238,7 +239,7 @@ class Executor:
         return np.array(self._chunks[-1].actions[self.counts.ticks - self._chunks[-1].tick])
 
     def _measured(self, observation: Mapping[str, Any]) -> Array | None:
-        """Where the state says that each dimension is, so that an episode's first action keeps to the speed limit too."""
+        """Where the state puts each dimension, so that an episode's first action keeps the speed limit too."""
         if self.space is None or not self._metadata.get("state_names") or "state" not in observation:
             return None
         columns = state_columns(self.space, self._metadata["state_names"])

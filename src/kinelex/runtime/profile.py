@@ -1,32 +1,14 @@
 """How long a policy takes on this device, against its control rate."""
 
 import time
-from dataclasses import dataclass
 
 import numpy as np
 
+from kinelex.analysis.scores import Profile
 from kinelex.base.errors import require_positive
 from kinelex.policy import Policy
 
 LEAST_CALLS, MOST_CALLS = 20, 5000
-
-
-@dataclass(frozen=True)
-class Profile:
-    device: str
-    calls: int
-    median_ms: float
-    p99_ms: float
-    stages: dict[str, float]
-    """Each stage's share of the time."""
-    sequential_steps: float
-    tick_ms: float
-    budget_ms: float
-    """What inference in the background may take: the steps executed of a chunk, and at most half of it."""
-    keeps_up: bool
-    """The p99 is within the budget, so a real-time executor never runs out."""
-    within_tick: bool
-    """The p99 is within one tick, so even a synchronous executor never pauses."""
 
 
 def profile(policy: Policy, seconds: float = 2.0) -> Profile:

@@ -40,7 +40,8 @@ class Server:
     ) -> None:
         if not api_key and not _is_loopback(host):
             raise KinelexError(
-                f"Serving on {host!r} lets other machines move the robot, so it needs an API key. Set KINELEX_API_KEY, or use 127.0.0.1."
+                f"Serving on {host!r} lets other machines move the robot, so it needs an API key. "
+                "Set KINELEX_API_KEY, or use 127.0.0.1."
             )
         for target in (keys or {}).values():
             lookup(
@@ -153,7 +154,8 @@ class Server:
             await connection.send(wire.pack(self.policy.metadata))
             async for message in connection:
                 if self._draining:
-                    return await connection.close(CloseCode.GOING_AWAY, "The server is shutting down.")
+                    await connection.close(CloseCode.GOING_AWAY, "The server is shutting down.")
+                    break
                 began, self._busy = time.perf_counter(), self._busy + 1
                 try:
                     await connection.send(await self._answer(message, timing))

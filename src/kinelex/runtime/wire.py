@@ -71,7 +71,7 @@ def _restore(value: dict[Any, Any]) -> Any:
 
 
 def rename(observation: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-    """Move values to new keys. "images.top" means `["images"]["top"]`, and values sent to one key are joined in order."""
+    """Move values to new keys. "images.top" is `["images"]["top"]`; values sent to one key are joined in order."""
     result = {key: value for key, value in observation.items() if key not in keys}
     images = result["images"] = dict(observation["images"]) if isinstance(observation.get("images"), Mapping) else {}
     sources = {f"images.{name}": picture for name, picture in images.items()} | dict(observation)

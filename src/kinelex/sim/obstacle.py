@@ -19,6 +19,7 @@ class ObstacleEnv(gymnasium.Env[dict[str, Any], Array]):
     render_mode = "rgb_array"
 
     def __init__(self, scene: Obstacle) -> None:
+        self.passed: str | None = None
         self.scene, dims = scene, len(scene.space)
         self.action_space = gymnasium.spaces.Box(-2.0, 2.0, (dims,), np.float64)
         self._reach = np.array([1.0 if d.gripper else MAX_SPEED / scene.fps for d in scene.space.dimensions])

@@ -40,7 +40,7 @@ def evaluate(
     task, metadata = find_task(task), getattr(policy, "metadata", {})
     first = FIRST_SEED + SEEDS_APART * require_count(seed, "seed", 0, 4000)
     require_count(episodes, "episodes", most=SEEDS_APART)
-    own = {} if "action_space" in metadata else {"space": task.space, "fps": task.fps}
+    own: dict[str, Any] = {} if "action_space" in metadata else {"space": task.space, "fps": task.fps}
     executor = Executor(policy, **own | execution)
     require_agreement(executor.space or task.space, executor.fps or task.fps, task, "The policy")
     with needs_extra("sim"):

@@ -40,15 +40,14 @@ class Request:
     precision: Precision | None
     vocab_size: int | None
 
-    @property
-    def common(self) -> dict[str, Any]:
+    def common(self, normalizer: Normalizer | None = None) -> dict[str, Any]:
         """The fields that every tokenizer has, apart from its vocabulary size."""
         precision = self.precision
         tolerance = precision.target if precision is not None and precision.kind == "tolerance" else None
         return {
             "horizon": self.chunks.shape[1],
             "space": self.space,
-            "normalizer": self.normalizer,
+            "normalizer": normalizer or self.normalizer,
             "tolerance": tolerance,
         }
 

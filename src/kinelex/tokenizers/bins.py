@@ -30,7 +30,7 @@ class Bins(Tokenizer):
 
     @classmethod
     def fit(cls, request: Request, *, low: ArrayLike | None = None, high: ArrayLike | None = None) -> Self:
-        """The bins span `low..high` in robot units; by default -1..1 once normalised, or all the data for a precision."""
+        """The bins span `low..high` in robot units; by default normalised -1..1, or for a precision all the data."""
         normalizer, precision = request.normalizer, request.precision
         least, most = normalizer.apply(request.low), normalizer.apply(request.high)
         if low is not None or high is not None:
@@ -41,7 +41,7 @@ class Bins(Tokenizer):
             constant = (least == most) & (not normalizer.is_identity)
             least, most = np.where(constant, least, -1.0), np.where(constant, most, 1.0)
         size = request.vocab_size or (DEFAULT_BINS if precision is None else MOST_BINS)
-        bins = cls(**request.common | {"normalizer": normalizer}, vocab_size=size, low=least, high=most)
+        bins = cls(**request.common(normalizer), vocab_size=size, low=least, high=most)
         if precision is None:
             return bins
 

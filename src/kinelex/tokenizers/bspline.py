@@ -1,7 +1,6 @@
 """`bspline`: a fixed number of binned control points a dimension."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -26,20 +25,20 @@ class BSpline(Tokenizer):
     high: Array
 
     @classmethod
-    def fit(cls, request: Request, *, control_points: int | None = None, degree: int = 3) -> Self:
+    def fit(cls, request: Request, *, control_points: int | None = None, degree: int = 3) -> "BSpline":
         """By default there is a control point for every fourth step; for a precision, the fewest that meet it."""
         horizon, precision, normalizer = request.chunks.shape[1], request.precision, request.normalizer
         require_count(degree, "degree", 0, 7)
         normalized = normalizer.apply(request.chunks)
         least, most = normalizer.apply(request.low), normalizer.apply(request.high)
 
-        def build(points: int, size: int) -> Self:
+        def build(points: int, size: int) -> "BSpline":
             basis = spline_basis(horizon, points, degree)
             solver = np.linalg.pinv(basis)
             controls = solver @ normalized
             low, high = widened(np.minimum(controls.min((0, 1)), least), np.maximum(controls.max((0, 1)), most))
             low, high = np.where(least == most, least, low), np.where(least == most, most, high)
-            return cls(**request.common, vocab_size=size, basis=basis, solver=solver, low=low, high=high)
+            return cls(**request.common(), vocab_size=size, basis=basis, solver=solver, low=low, high=high)
 
         points = horizon if control_points is None else require_count(control_points, "control_points", 1, horizon)
         size = request.vocab_size or DEFAULT_BINS
@@ -52,7 +51,7 @@ class BSpline(Tokenizer):
         while request.vocab_size is None and size < MOST_BINS and not meets(points, size // 2):
             size *= 2
         if not meets(points, size):
-            errors = build(points, size).errors(request.chunks) / precision.aim
+            errors: Array = build(points, size).errors(request.chunks) / precision.aim
             precision.refuse(f"bspline with {size} ids", errors, "allow a larger vocab_size or more control_points")
         return build(control_points or smallest(lambda count: meets(count, size), 1, points), size)
 

@@ -31,13 +31,14 @@ class OpenVLA(Tokenizer):
         unnorm_key: str | None = None,
     ) -> Self:
         """`vocab_size` is the number of action ids. `statistics` is a `dataset_statistics.json` to normalise with."""
-        edges, common = request.vocab_size or DEFAULT_BINS, request.common
+        edges, common = request.vocab_size or DEFAULT_BINS, request.common()
         require_count(text_vocab_size, "text_vocab_size", least=edges)
         if statistics is not None:
             common["normalizer"] = normalizer = replace(load_normalizer(statistics, unnorm_key), clip=None)
             if len(normalizer.scale) != len(request.space):
                 raise KinelexError(
-                    f"{statistics} describes {len(normalizer.scale)} dimensions, but the chunks have {len(request.space)}."
+                    f"{statistics} describes {len(normalizer.scale)} dimensions, "
+                    f"but the chunks have {len(request.space)}."
                 )
         tokenizer = cls(**common, vocab_size=text_vocab_size, edges=edges)
         request.require_met(tokenizer)

@@ -63,7 +63,9 @@ class Precision:
         for columns in self.space.unit_groups().values() if self.pooled else ():
             blocks[:, columns] = blocks[:, columns].mean(1, keepdims=True)
         mean = blocks.mean(0)
-        return np.sqrt(np.minimum(mean + STANDARD_ERRORS * blocks.std(0) / len(blocks) ** 0.5, MOST_HEADROOM**2 * mean))
+        return np.asarray(
+            np.sqrt(np.minimum(mean + STANDARD_ERRORS * blocks.std(0) / len(blocks) ** 0.5, MOST_HEADROOM**2 * mean))
+        )
 
     def excess(self, errors: Array) -> float:
         """The worst ratio of achieved to asked: at most 1 if the precision is met."""

@@ -27,7 +27,8 @@ class ActionProcessor:
 
     def __init__(self, tokenizer: Tokenizer, *, shape_known: bool = True) -> None:
         self.tokenizer = self._latest = tokenizer
-        self.time_horizon, self.action_dim = (tokenizer.horizon, tokenizer.dims) if shape_known else (None, None)
+        self.time_horizon = tokenizer.horizon if shape_known else None
+        self.action_dim = tokenizer.dims if shape_known else None
         self._called = False
 
     @classmethod
@@ -41,13 +42,13 @@ class ActionProcessor:
                 folder = Path(snapshot_download(str(name), allow_patterns=["*.json", "tokenizer.safetensors"]))
             except Exception as error:
                 raise KinelexError(
-                    f"{name} is not a folder, and could not be fetched from the Hub ({type(error).__name__}). Check the name."
+                    f"{name} is not a folder, and could not be fetched from the Hub ({type(error).__name__}). "
+                    "Check the name."
                 ) from error
-        if (
-            FORMAT.path(folder).exists()
-            or (config := read_json(folder / "processor_config.json")).get("time_horizon")
-            and config.get("action_dim")
-        ):
+        if FORMAT.path(folder).exists():
+            return cls(load_tokenizer(folder))
+        config = read_json(folder / "processor_config.json")
+        if config.get("time_horizon") and config.get("action_dim"):
             return cls(load_tokenizer(folder))
         return cls(load_tokenizer(folder, horizon=1, dims=1), shape_known=False)
 
@@ -67,11 +68,12 @@ class ActionProcessor:
         Where the chunks differ in length, it fits on those of `time_horizon`, or else of the commonest length.
         """
         chunks = [as_floats(chunk, "Chunks") for chunk in action_data]
-        horizon = time_horizon or np.bincount([0, *map(len, chunks)][bool(chunks) :]).argmax()
+        horizon = time_horizon or int(np.bincount([len(chunk) for chunk in chunks] or [0]).argmax())
         chunks = [chunk for chunk in chunks if len(chunk) == horizon]
         if not chunks or action_dim not in (None, chunks[0].shape[-1]):
             raise KinelexError(
-                f"action_data holds no chunk of shape ({horizon}, {action_dim or 'dims'}). Check time_horizon and action_dim."
+                f"action_data holds no chunk of shape ({horizon}, {action_dim or 'dims'}). "
+                "Check time_horizon and action_dim."
             )
         fast = fit_tokenizer("fast", chunks, vocab_size=vocab_size, normalize="none", scale=scale)
         if tokenizer == "fast":
@@ -115,7 +117,8 @@ class ActionProcessor:
         if (horizon, dims) != (self._latest.horizon, self._latest.dims):
             if not isinstance(base, Fast) or not base.normalizer.is_identity or base.tolerance is not None:
                 raise KinelexError(
-                    f"This tokenizer takes chunks of shape ({base.horizon}, {base.dims}), not ({horizon}, {dims}). Fit one for them."
+                    f"This tokenizer takes chunks of shape ({base.horizon}, {base.dims}), not ({horizon}, "
+                    f"{dims}). Fit one for them."
                 )
             self._latest = replace(
                 base, horizon=horizon, space=ActionSpace.named(dims), normalizer=Normalizer.identity(dims)

@@ -23,7 +23,7 @@ from kinelex.tokenizers.rt1 import RT1
 from kinelex.tokenizers.shared import Shared
 
 T = TypeVar("T", bound=type[Tokenizer])
-TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Bins, RT1, OpenVLA, Fast, BSpline, Cascade)}  # type: ignore[type-abstract]
+TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Bins, RT1, OpenVLA, Fast, BSpline, Cascade)}
 MOST_VOCABULARY = 1 << 20
 MOST_HORIZON = 2000
 SAMPLE_VALUES = 12_000_000
@@ -107,7 +107,7 @@ def load_tokenizer(
 
 def restore_tokenizer(state: Tree) -> Tokenizer:
     """The inverse of `Tokenizer.state`."""
-    fields = state | {
+    fields: Tree = state | {
         "space": msgspec.convert(state["space"], ActionSpace),
         "normalizer": Normalizer(**state["normalizer"]),
     }

@@ -53,7 +53,7 @@ class RT1(Tokenizer):
         offset, scale = normalizer.offset.copy(), normalizer.scale.copy()
         for start, stop in spans:
             offset[start:stop], scale[start:stop] = 0, 1
-        common = request.common | {"normalizer": Normalizer(offset, scale)}
+        common = request.common(Normalizer(offset, scale))
         tokenizer = cls(**common, vocab_size=request.vocab_size or DEFAULT_BINS, low=least, high=most, one_hot=spans)
         request.require_met(tokenizer)
         return tokenizer

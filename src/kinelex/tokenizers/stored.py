@@ -46,7 +46,7 @@ class TokenWriter:
     def write(self, name: str, episodes: Array, frames: Array, chunks: Any) -> int:
         """Encode `chunks` into the part `name`, and return its number of rows."""
         source = hashlib.sha256(
-            np.ascontiguousarray(chunks.actions[chunks.starts[0] : chunks.starts[-1] + chunks.horizon])
+            np.ascontiguousarray(chunks.actions[chunks.starts[0] : chunks.starts[-1] + chunks.horizon]).data
         )
         source.update(episodes.tobytes() + frames.tobytes())
         stamp = {b"kinelex.tokenizer": self.identity.encode(), b"kinelex.source": source.hexdigest().encode()}
@@ -70,7 +70,8 @@ class TokenWriter:
         names = self.folder.names()
         if stray := [name for name in names if name.startswith("part-") and name not in parts]:
             raise KinelexError(
-                f"{self.folder.shown} holds parts of other data ({listing(stray, 3)}). Choose another --out, or delete them."
+                f"{self.folder.shown} holds parts of other data ({listing(stray, 3)}). Choose another --out, "
+                "or delete them."
             )
         for name in names:
             if name.startswith(".") and ".draft" in name:  # left by a kill
@@ -126,6 +127,7 @@ def _manifest(folder: Folder) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads(file.read())
         if manifest["version"] != VERSION:
             raise KinelexError(
-                f"{folder.shown} is kinelex.tokens version {manifest['version']}, but this Kinelex reads version {VERSION}. Upgrade Kinelex."
+                f"{folder.shown} is kinelex.tokens version {manifest['version']}, "
+                f"but this Kinelex reads version {VERSION}. Upgrade Kinelex."
             )
         return manifest

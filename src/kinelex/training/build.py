@@ -51,7 +51,8 @@ def build_policies(data: Dataset | Mixture, settings: Settings) -> tuple[list[Po
     network, blueprint = _build(robots, settings, recipe, tokenizer)
     if settings.tokens and (isinstance(data, Mixture) or not isinstance(network.head, TokenHead)):
         raise KinelexError(
-            f"Stored ids train a plain token head on one dataset, not {settings.recipe!r}. Use the recipe `tokens` or `openvla`."
+            f"Stored ids train a plain token head on one dataset, not {settings.recipe!r}. "
+            "Use the recipe `tokens` or `openvla`."
         )
     policies = []
     for examples in robots:
@@ -118,7 +119,8 @@ def _build(
         names["vision"] = settings.vision or (recipe.reader is None and settings.backbone) or VISION_MODEL
     elif settings.vision or settings.backbone not in (None, "small"):
         raise KinelexError(
-            f"Got the encoder {settings.vision or settings.backbone!r}, but no camera to read. Add --inputs state,images."
+            f"Got the encoder {settings.vision or settings.backbone!r}, but no camera to read. "
+            "Add --inputs state,images."
         )
     if recipe.reader is not None:
         names[recipe.reader] = settings.backbone or READERS[recipe.reader]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ FIT_VALUES = 20_000_000
 COMMITTED_SHARE = 0.4
 """The share of examples that are told their first steps, which teaches every head to continue a chunk under way."""
 COMMITTED_NOISE = 0.05
-"""Those steps are told with a drift, in half ranges: at run time they are an older plan, to be joined and not copied."""
+"""Those steps are told with a drift, in half ranges: at run time they are an older plan, to join and not copy."""
 PICTURE_RATE = 10
 """With cameras, examples start at no more than about this many frames a second."""
 
@@ -91,7 +91,7 @@ def training_vector(
 ) -> Array:
     """The network's input, in which some rows are told the first of their `targets` as committed steps."""
     size, horizon, dims = targets.shape
-    counts = rng.integers(1, max(p.max_committed, 1) + 1, size) * (rng.random(size) < COMMITTED_SHARE)
+    counts: Any = rng.integers(1, max(p.max_committed, 1) + 1, size) * (rng.random(size) < COMMITTED_SHARE)
     shift, drift = COMMITTED_NOISE * rng.standard_normal((2, size, 1, dims))
     return p.vector(features, prompts, targets + shift + drift * np.linspace(0, 2, horizon)[:, None], counts)
 
@@ -99,7 +99,7 @@ def training_vector(
 def prepare_examples(
     data: Dataset, settings: Settings, horizon: int, reads_text: bool, relative: bool = True
 ) -> Examples:
-    """Only what is declared changes an action: a dimension is relative if it is declared absolute and has a state column."""
+    """A dimension is made relative only if it is declared absolute and has a state column."""
     state_names, cameras, prompts = _inputs(data, settings.inputs, reads_text)
     space, dims = data.space, len(data.space)
     anchors = state_columns(space, state_names) if state_names and relative else [None] * dims
@@ -157,7 +157,8 @@ def _inputs(data: Dataset, wanted: str | None, reads_text: bool) -> tuple[list[s
         )
     if "prompt" in names and not all(data.tasks):
         raise KinelexError(
-            f"This needs a prompt, but episode {list(map(bool, data.tasks)).index(False)} of {data.name} has no task text. Add it, or use a small recipe."
+            f"This needs a prompt, but episode {list(map(bool, data.tasks)).index(False)} of {data.name} has no "
+            "task text. Add it, or use a small recipe."
         )
     if "state" not in names and not cameras:
         raise KinelexError(f"The inputs {wanted!r} hold neither the state nor a camera. Add one.")
@@ -175,7 +176,8 @@ def _goal(data: Dataset, anchors: list[int | None]) -> Array | None:
     columns, width = [*scene.pose, *(column for point in scene.points for column in point)], data.states.shape[1]
     if len(anchors) != 2 or None in anchors or not set(columns) <= set(range(width)):
         raise KinelexError(
-            f"A planar scene needs two absolute dimensions with state columns, and columns below {width}; got anchors {anchors} and {scene}."
+            f"A planar scene needs two absolute dimensions with state columns, and columns below {width}; "
+            f"got anchors {anchors} and {scene}."
         )
     if scene.symmetric and len(set(columns)) < width:
         raise KinelexError(

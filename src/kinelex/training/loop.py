@@ -146,7 +146,8 @@ class Loop:
         state = CHECKPOINT.load(self.folder)
         if state["fingerprint"] != self.fingerprint:
             raise KinelexError(
-                f"{CHECKPOINT.path(self.folder)} is an unfinished run with other data or settings. Repeat its command to "
+                f"{CHECKPOINT.path(self.folder)} is an unfinished run with other data or settings. "
+                "Repeat its command to "
                 "resume it, delete that file, or choose another --out."
             )
         self.step, self.seconds = state["step"], state["seconds"]

@@ -12,7 +12,7 @@ DEFAULT_MINUTES = 3.0
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     recipe: str = "flow"
-    """regression, l1, act, bins, fast, tokens, parallel, cascade, diffusion, flow, hybrid; rt1, openvla, oft, pi0, insulated."""
+    """regression, l1, act, bins, fast, tokens, parallel, cascade, diffusion, flow, hybrid, or a published system."""
     tokenizer: str | None = None
     """The tokenizer of a token head, in place of the recipe's own."""
     tokens: str | None = None

@@ -35,7 +35,8 @@ class StoredExamples(Examples):
             or np.mean([a == b for a, b in zip(own.encode(self.chunks[rows]), self.tokens(rows), strict=True)]) < 0.9
         ):
             raise KinelexError(
-                f"The ids in {self.stored.folder.shown} are not those of {self.data.name}. Encode this data, with the same options."
+                f"The ids in {self.stored.folder.shown} are not those of {self.data.name}. Encode this data, "
+                "with the same options."
             )
         through = Normalizer(targets.apply(own.normalizer.offset), own.normalizer.scale / targets.scale)
         tolerance = None if own.tolerance is None else own.tolerance / targets.scale * 1.001

@@ -73,7 +73,7 @@ def train_policies(
     identity = hashlib.sha256(f"{replace(settings, minutes=None, steps=None, learning_rate=None)} {shares}".encode())
     for examples in robots:
         identity.update(f"{examples.data.space} {examples.data.fps}".encode())
-        identity.update(np.ascontiguousarray(examples.data.actions))
+        identity.update(np.ascontiguousarray(examples.data.actions).data)
     rate = settings.learning_rate or LEARNING_RATES[recipe.reader]
     loop = Loop(accelerator, network, loss, settings, rate, out, identity.hexdigest())
     run = {

@@ -125,8 +125,10 @@ def _measure(
         guesses=inspection.guesses,
         horizon=horizon,
         method=(
-            f"Fitted on {len(fit_chunks):,} of the {len(train.chunks(horizon)):,} chunks in {len(train.episode_ends)} episodes, and "
-            f"measured on {len(stick.chunks):,} of the {len(test_chunks):,} in {len(held.episode_ends)} held-out episodes. "
+            f"Fitted on {len(fit_chunks):,} of the {len(train.chunks(horizon)):,} chunks in "
+            f"{len(train.episode_ends)} episodes, and "
+            f"measured on {len(stick.chunks):,} of the {len(test_chunks):,} in {len(held.episode_ends)} held-out "
+            "episodes. "
             "The curves use smaller samples."
         ),
         baseline=baseline,

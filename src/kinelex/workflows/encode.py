@@ -38,12 +38,12 @@ def encode(
     show_progress: bool = False,
     **reading: Any,
 ) -> Encoded:
-    """Write the ids of the chunk that starts at each frame. A killed run resumes, and both engines write the same files.
+    """Write the ids of the chunk at each frame. A killed run resumes, and both engines write the same rows.
 
     `engine="ray"` starts a local Ray, or joins the cluster at `address`, whose nodes must all reach `data` and `out`.
     `reading` holds the options of `load_dataset`.
     """
-    run = lookup("engine", engine, {"local": _locally, "ray": partial(_on_ray, address=address)})
+    run: Any = lookup("engine", engine, {"local": _locally, "ray": partial(_on_ray, address=address)})
     if address is not None and engine != "ray":
         raise KinelexError(f"Got the address {address!r} for the {engine} engine. Add --engine ray.")
     writer = TokenWriter(out, tokenizer if isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer))
@@ -62,7 +62,8 @@ def encode(
             report(min(sum(parts.values()) / frames, 1), f"{sum(parts.values()):,} chunks")
     if not parts:
         raise KinelexError(
-            f"Every episode of {stream.name} is shorter than the horizon of {writer.tokenizer.horizon} steps. Fit with a shorter one."
+            f"Every episode of {stream.name} is shorter than the horizon of {writer.tokenizer.horizon} steps. "
+            "Fit with a shorter one."
         )
     writer.finish(parts)
     return Encoded(writer.folder.shown, sum(parts.values()), len(parts))

@@ -71,7 +71,7 @@ def compare_heads(
     best = results[0].closed_loop
     return [
         results[0],
-        *(replace(r, versus_best=r.closed_loop and best and paired(r.closed_loop, best)) for r in results[1:]),
+        *(replace(r, versus_best=paired(r.closed_loop, best) if r.closed_loop and best else None) for r in results[1:]),
     ], refused
 
 

@@ -75,7 +75,7 @@ def read(source: Source) -> Recording:
             while stream.peek(1):
                 tables.append(_Episode(stream, dtypes))
     listed = [entry for entry in read_json(info).get("splits", []) if entry["name"] == split] if info.exists() else []
-    totals = {"episodes": sum(map(int, entry.get("shardLengths", []))) for entry in listed}
+    totals = {"episodes": sum(map(int, listed[0].get("shardLengths", [])))} if listed else {}
     return Recording(tables, totals=totals, notes=notes)
 
 

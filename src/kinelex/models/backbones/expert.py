@@ -31,7 +31,7 @@ class _Layer(nn.Module):
 
 
 class ActionExpert(nn.Module):
-    """A denoiser with one token a step. Its tokens see the backbone's cache and each other; the backbone never sees them."""
+    """A denoiser with one token a step. They see the backbone's cache and each other; it never sees them."""
 
     def __init__(self, b: Blueprint, backbone: LanguageBackbone) -> None:
         super().__init__()

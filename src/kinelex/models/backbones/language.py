@@ -83,7 +83,7 @@ def _memory(cache: Any) -> tuple[tuple[Tensor, Tensor], ...]:
 
 
 class LanguageDecoder(Decoder):
-    """Next-token prediction over the text tokens that the actions overwrite. Their rows are the only ones that train."""
+    """Next-token prediction over the overwritten text tokens, whose rows start afresh and train in full."""
 
     def __init__(self, backbone: LanguageBackbone, tokenizer: Tokenizer) -> None:
         super().__init__()

@@ -25,7 +25,8 @@ def _fetching(name: str) -> Iterator[Any]:
         yield transformers
     except Exception as error:
         raise KinelexError(
-            f"The model {name!r} cannot be had ({str(error).strip().splitlines()[0][:200]}). Give a Hub name or a folder, "
+            f"The model {name!r} cannot be had ({str(error).strip().splitlines()[0][:200]}). "
+            "Give a Hub name or a folder, "
             "with safetensors weights and no code of its own."
         ) from error
 

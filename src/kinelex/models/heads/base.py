@@ -21,7 +21,7 @@ class Head(nn.Module, ABC):
         """A scalar. `mask` (B, H, D) is false on padded steps and dimensions."""
 
     def sample(self, context: Context, noise: Tensor | None = None) -> Tensor:
-        """One chunk a row. All its randomness comes from `noise`, standard normal (B, H * D), drawn here if not given."""
+        """One chunk a row. Its only randomness is `noise`, standard normal (B, H * D), drawn here if not given."""
         if noise is None:
             noise = torch.randn(len(context.features), self.shape[0] * self.shape[1], device=context.features.device)
         return self.generate(context, noise)

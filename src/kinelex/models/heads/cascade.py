@@ -16,7 +16,7 @@ SOFTNESS = 2.0
 
 
 class CascadeHead(Head):
-    """Draws the additive tokens, then predicts the rest of the chunk, which the policy spells as the remainder's tokens.
+    """Draws the additive tokens, then predicts the rest of the chunk, which the policy spells as tokens.
 
     It reads the decoded prefix instead of its ids, takes its logits from the codewords, and trains on near misses too.
     """

@@ -56,7 +56,7 @@ class _DenoisingHead(Head):
 
 
 class FlowHead(_DenoisingHead):
-    """pi0's convention: `x = t * noise + (1 - t) * chunk`, the target is `noise - chunk`, and Euler steps go down from 1."""
+    """pi0's convention: `x = t * noise + (1 - t) * chunk`, the target `noise - chunk`, Euler steps from t = 1."""
 
     @staticmethod
     def draw_times(count: int) -> Tensor:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +18,7 @@ POSITIONS = 256
 
 
 class Lexicon(nn.Module):
-    """A vector for each id. Neighbouring bins mean nearly the same, so theirs share a smooth part, and learn together."""
+    """A vector for each id. Neighbouring bins mean nearly the same, so theirs share a smooth part."""
 
     waves: Tensor
 
@@ -140,7 +141,7 @@ class TokenHead(Head):
             scores, cache = self.decoder.step(
                 cache, torch.as_tensor(previous, device=device), torch.tensor(position, device=device)
             )
-            return scores.detach().float().cpu().numpy() / max(self.blueprint.temperature, 1e-6)
+            return np.asarray(scores.detach().float().cpu() / max(self.blueprint.temperature, 1e-6))
 
         return torch.as_tensor(self.tokenizer.sample(logits, noise.cpu().numpy()), device=device)
 

@@ -21,7 +21,7 @@ from kinelex.tokenizers.cascade.model import (
     row_context,
     switch_context,
     symbol_of,
-)  # fmt: skip
+)
 from kinelex.tokenizers.compiled import helper, kernel
 
 LEAST_RANGE = 1 << 36
@@ -31,9 +31,16 @@ LITERAL = 1 << 30
 
 @kernel
 def quantize(
-    model: Model, costs: Array, coefficients: Array, values: Array, sizes: Array, differences: Array, contexts: Array,
-    rows: Array, tails: Array,
-) -> None:  # fmt: skip
+    model: Model,
+    costs: Array,
+    coefficients: Array,
+    values: Array,
+    sizes: Array,
+    differences: Array,
+    contexts: Array,
+    rows: Array,
+    tails: Array,
+) -> None:
     """Choose each chunk's differences and its number of rows, to minimise squared error plus `costs`."""
     count, horizon, dims = coefficients.shape
     window = model.means.shape[2]
@@ -94,10 +101,23 @@ def _put_number(events: Array, context: int, number: int, signed: bool) -> None:
 
 @kernel
 def write(
-    model: Model, base: int, bounded: bool, wild: Array, switches: Array, hints: Array, differences: Array,
-    contexts: Array, rows: Array, patches: Array, literals: Array, events: Array, counts: Array, flat: Array, lengths: Array,
-) -> int:  # fmt: skip
-    """Write each chunk's ids to `flat`, and tally its symbols in `counts`. Returns the chunks that there was room for."""
+    model: Model,
+    base: int,
+    bounded: bool,
+    wild: Array,
+    switches: Array,
+    hints: Array,
+    differences: Array,
+    contexts: Array,
+    rows: Array,
+    patches: Array,
+    literals: Array,
+    events: Array,
+    counts: Array,
+    flat: Array,
+    lengths: Array,
+) -> int:
+    """Write each chunk's ids to `flat`, and tally its symbols in `counts`. Returns how many chunks fitted."""
     horizon, dims = len(model.bands), model.floors.shape[1]
     written = 0
     for chunk in range(len(rows)):

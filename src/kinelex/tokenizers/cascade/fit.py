@@ -50,7 +50,7 @@ def fit_cascade(kind: type[C], request: Request) -> C:
     residuals = (values - stages.render(stages.choose(values))).reshape(chunks.shape)
     remainder = learn.untrained(residuals, ~switched, step)
     frame = kind(
-        **request.common | {"normalizer": Normalizer.identity(dims)},
+        **request.common(Normalizer.identity(dims)),
         vocab_size=size,
         centre=centre,
         unit=unit,

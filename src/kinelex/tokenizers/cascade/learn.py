@@ -110,7 +110,7 @@ def _fit_spread(features: Array, sizes: Array) -> tuple[Array, int]:
 
 
 def probabilities(counts: Array) -> Array:
-    """Cumulative probabilities (CONTEXTS, SYMBOLS + 1) from counts, smoothed toward a prior. None that can occur is zero."""
+    """Cumulative probabilities (CONTEXTS, SYMBOLS + 1), smoothed toward a prior. No possible symbol gets zero."""
     prior = np.zeros((CONTEXTS, SYMBOLS))
     prior[:SPREAD, :2] = 0.5
     classes = np.arange(model.SPREADS)

@@ -88,18 +88,15 @@ def record(values: Array, sizes: Array, place: int, mean: int, difference: int) 
 def row_context(model: Model, row: int, last: int, before_last: int) -> int:
     """The context of "another row follows", given the summed magnitudes of the two rows before."""
     activity = 2 * last + before_last
-    return (
-        SPREAD
-        - ACTIVITIES * (BANDS - model.bands[row])
-        + (activity if activity < 4 else min(bit_length(activity) + 1, ACTIVITIES - 1))
-    )
+    level = activity if activity < 4 else min(bit_length(activity) + 1, ACTIVITIES - 1)
+    return ROW + ACTIVITIES * int(model.bands[row]) + level
 
 
 @helper
 def switch_context(hints: Array, step: int, previous: int) -> int:
     """The context of one step of a two-level dimension, given the stages' hints (0 to 7) for it."""
     if step == 0:
-        return SWITCH + 40 + hints[0]
+        return SWITCH + 40 + int(hints[0])
     change = hints[min(step + 1, len(hints) - 1)] - hints[step - 1]
     toward, wanted = (-change, 7 - hints[step]) if previous else (change, hints[step])
-    return SWITCH + 16 * previous + 2 * wanted + (toward > 0)
+    return int(SWITCH + 16 * previous + 2 * wanted + (toward > 0))

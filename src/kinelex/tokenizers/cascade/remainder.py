@@ -102,7 +102,7 @@ class Remainder:
             room *= 8
 
     def read(self, base: int, bounded: bool, tokens: Tokens, hints: Array) -> tuple[Array, Extras, Array]:
-        """The quantised values, the extras (with no columns of patches if there are none), and which rows are complete."""
+        """The quantised values, the extras (without patch columns if none has one), and which rows are complete."""
         count, (dims, width), horizon = len(tokens), self.mixes.shape, len(self.shapes)
         values = np.zeros((count, self.means.shape[2] + horizon * dims), np.int32)
         patches, literals = np.zeros((count, horizon * width), np.int32), np.empty((count, horizon * width), np.int64)

@@ -35,7 +35,7 @@ def _slot(key: int, size: int) -> int:
 @kernel
 def _fill(table: Array, merges: Array) -> None:
     for rank in range(len(merges)):
-        key = np.int64(merges[rank, 0]) << 20 | merges[rank, 1]
+        key = int(merges[rank, 0] << 20 | merges[rank, 1])
         slot = _slot(key, len(table))
         while table[slot] >= 0:
             slot = (slot + 1) & (len(table) - 1)
@@ -46,7 +46,7 @@ def _fill(table: Array, merges: Array) -> None:
 def _rank(table: Array, left: int, right: int) -> int:
     if left == _WALL or right == _WALL:
         return -1
-    key = np.int64(left) << 20 | right
+    key = left << 20 | right
     slot = _slot(key, len(table))
     while table[slot] >= 0 and table[slot] >> 20 != key:
         slot = (slot + 1) & (len(table) - 1)

@@ -1,6 +1,7 @@
 """FAST's rounded DCT, as one matrix product that gives the same whole numbers as SciPy's transform."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,8 @@ def _round(coefficients: Array, scale: float, epsilon: float, rounded: Array, do
     doubts = 0
     for row in range(len(coefficients)):
         values, out = coefficients[row], rounded[row]
-        largest, furthest = 1, 0  # whole numbers, so that the loop vectorises
+        largest: Any = 1
+        furthest: Any = 0  # whole numbers, so that the loop vectorises
         for i in range(len(values)):
             value = values[i] * scale
             value = value if abs(value) < _BEYOND else _BEYOND

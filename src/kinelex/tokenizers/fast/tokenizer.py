@@ -52,7 +52,7 @@ class Fast(Tokenizer):
                 f"Normalise the chunks, or use a scale of at most {scale * train.REACH / largest:.3g}."
             )
         byte_ids, merges = train.train(coefficients, size)
-        common = request.common | {"normalizer": normalizer}
+        common = request.common(normalizer)
         return cls(
             **common,
             vocab_size=train.BASE_SIZE + len(merges),

@@ -30,7 +30,8 @@ class Vocabulary:
                 or len(spelling) > 1 << 16
             ):
                 raise KinelexError(
-                    f"The merge of ids {left} and {right} is repeated, too long or ahead of its parts. Refit the vocabulary."
+                    f"The merge of ids {left} and {right} is repeated, too long or ahead of its parts. "
+                    "Refit the vocabulary."
                 )
             self.spellings[merged] = spelling
         self._symbols = np.zeros((0, 2), np.int32)
