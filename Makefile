@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip may pick up a torch build that a wheel folder or an extra index offers, such as the CPU one.
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint browser lock lerobot
+.PHONY: demo test lint installs browser lock lerobot
 
 demo: .venv/.core
 	$(BIN)/kinelex demo --out out/demo
@@ -33,6 +33,10 @@ browser: .venv/.dev
 	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
 	if [ "$$(id -u)" = 0 ] && command -v apt-get; then apt-get update -qq && apt-get install -y -qq chromium; \
 	else $(BIN)/playwright install chromium; fi
+
+# Installs a git URL, and the wheel with each extra alone, each in a new environment.
+installs: .venv/.dev
+	$(BIN)/pytest -m installs tests/test_release.py
 
 lock: .venv/.dev
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock

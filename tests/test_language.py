@@ -72,6 +72,8 @@ def test_the_collator_keeps_text_and_trains_on_actions_only(smooth, tiny):
             == text(example["prompt"])["input_ids"] + actions
         )
         assert batch["labels"][row][batch["labels"][row] != -100].tolist() == actions
+    stored = [{"prompt": e["prompt"], "ids": vocabulary.tokenizer.encode(e["actions"])[0]} for e in examples]
+    assert ActionCollator(vocabulary, text)(stored)["labels"].equal(batch["labels"])
     with pytest.raises(KinelexError, match="1499, which collides"):
         ActionCollator(vocabulary, text).prompts(["w1490"])
     with pytest.raises(KinelexError, match="past the length of 5"):

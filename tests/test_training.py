@@ -144,9 +144,12 @@ def test_robot_units_come_back_whatever_the_dimensions_mean():
     angle = lambda step: (3 + 0.05 * step + np.pi) % (2 * np.pi) - np.pi  # noqa: E731
     actions = np.column_stack([angle(phase + 1), 0 * phase + 0.3, phase > 14, 0.001 * phase, 500 + phase])
     dimensions = [
-        Dimension("turn", "rad", "absolute", period=2 * np.pi, state=0), Dimension("still"), Dimension("jaw", gripper="binary", open=0, closed=1),
-        Dimension("by", mode="delta"), Dimension("far", mode="absolute", state=1),
-    ]  # fmt: skip
+        Dimension("turn", "rad", "absolute", period=2 * np.pi, state=0),
+        Dimension("still"),
+        Dimension("jaw", gripper="binary", open=0, closed=1),
+        Dimension("by", mode="delta"),
+        Dimension("far", mode="absolute", state=1),
+    ]
     data = Dataset(
         actions, np.arange(30, 241, 30), 5, np.column_stack([angle(phase), 499 + phase]), ActionSpace(dimensions)
     )

@@ -5,9 +5,11 @@ ambiguous if their chunks fall into two groups, further apart than noise would p
 apart.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 
@@ -100,52 +102,42 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
         motions.append(np.mean(raw**2))
         real = np.linalg.norm(raw[modes].mean(0) - raw[~modes].mean(0)) / np.sqrt(horizon)
         if separation > _threshold(len(near)) and min(gap, real) > LEAST_GAP and not _told_apart(local, modes):
-            found.append((query, near, separation, real, modes))
-    moments, shown = [], set[int]()
-    for query, near, separation, _, modes in sorted(found, key=lambda item: -item[3] * min(item[2], 10)):
-        if episodes[query] not in shown and len(shown) < 3:
-            shown.add(episodes[query])
-            futures = chunks[query][0] + data.space.difference(np.asarray(chunks.take(near)), chunks[query][0])
-            dim = int((((futures[modes].mean(0) - futures[~modes].mean(0)) / scale) ** 2).sum(0).argmax())
-            episode, lines = int(episodes[query]), futures[..., dim]
-            frame = int(chunks.starts[query] - data.episode_starts[episode])
-            moments.append(
-                Moment(
-                    episode,
-                    frame,
-                    data.space.names[dim],
-                    min(separation, 1e3),
-                    lines.tolist(),
-                    modes.astype(int).tolist(),
-                    lines.mean(0).tolist(),
-                )
-            )
-    share = len(found) / len(queries)
-    episode_share = len({episodes[item[0]] for item in found}) / len(set(episodes[queries]))
+            futures = own[0] + data.space.difference(np.asarray(chunks.take(near)), own[0])
+            moment = _moment(data, int(episodes[query]), int(chunks.starts[query]), futures, modes, scale, separation)
+            found.append((real * min(separation, 10), moment))
+    clearest = {moment.episode: (rank, moment) for rank, moment in sorted(found, key=itemgetter(0))}
+    shown = [moment for _, moment in sorted(clearest.values(), key=itemgetter(0), reverse=True)[:3]]
+    episode_share = len(clearest) / len(set(episodes[queries]))
     unexplained = float(np.sqrt(np.mean(spreads) / max(float(np.mean(motions)), LEAST_GAP**2 / len(scale))))
-    return Ambiguity(
-        share, _explain(len(found), len(queries), episode_share, cameras), episode_share, unexplained, cameras, moments
-    )
+    explanation = _explain([moment for _, moment in found], len(queries), episode_share, cameras)
+    return Ambiguity(len(found) / len(queries), explanation, episode_share, unexplained, cameras, shown)
 
 
-def _explain(found: int, moments: int, episode_share: float, cameras: list[str]) -> str:
+def _moment(
+    data: Dataset, episode: int, row: int, futures: Array, modes: Array, scale: Array, separation: float
+) -> Moment:
+    dim = int((((futures[modes].mean(0) - futures[~modes].mean(0)) / scale) ** 2).sum(0).argmax())
+    frame, lines = row - int(data.episode_starts[episode]), futures[..., dim]
+    drawn = lines.tolist(), modes.astype(int).tolist(), lines.mean(0).tolist()
+    return Moment(episode, frame, data.space.names[dim], min(separation, 1e3), *drawn)
+
+
+def _explain(found: list[Moment], moments: int, episode_share: float, cameras: list[str]) -> str:
     text = (
-        f"At {found} of {moments} held-out moments, similar states in other episodes were followed by clearly "
+        f"At {len(found)} of {moments} held-out moments, similar states in other episodes were followed by clearly "
         "different chunks"
     )
-    text += f"; {episode_share:.0%} of the held-out episodes pass such a moment." if found else "."
-    if 0 < found <= FALSE_ALARMS * moments:
-        text += " Chance alone can give that many."
+    if found:
+        dimension = Counter(moment.dimension for moment in found).most_common(1)[0][0]
+        text += f", most often in {dimension}; {episode_share:.0%} of the held-out episodes pass such a moment"
+    sentences = [f"{text}."]
+    if 0 < len(found) <= FALSE_ALARMS * moments:
+        sentences.append("Chance alone can give that many.")
     if cameras:
-        return (
-            f"{text} The data cannot tell whether an unread camera ({cameras[0]}) explains such choices: "
-            "a policy that sees it may face fewer."
-        )
-    return (
-        text
-        + " Only the state and the task text were read; anything else that the demonstrator saw may explain a choice."
-        * bool(found)
-    )
+        sentences.append(f"The data cannot tell whether an unread camera ({cameras[0]}) explains such choices.")
+    elif found:
+        sentences.append("Only the state and the task text were read; what else the demonstrator saw may explain them.")
+    return " ".join(sentences)
 
 
 def _features(data: Dataset, frames: Array, episodes: Array) -> Array:
@@ -207,7 +199,7 @@ def _told_apart(states: Array, modes: Array) -> bool:
     distances = np.linalg.norm(states[:, None] - states, axis=2) + np.diag(np.full(len(states), np.inf))
     closest = distances <= distances.min(1, keepdims=True) + 1e-9
     nearest = (closest & (modes[:, None] == modes)).sum(1) / closest.sum(1)
-    first, second = states[modes], states[~modes]
-    if len(states) >= 16 and ((first.max(0) < second.min(0)) | (second.max(0) < first.min(0))).any():
+    ordered = np.sign(states[modes, None] - states[~modes]).mean((0, 1))  # ±1 where a column sorts the modes apart
+    if len(states) >= 16 and (abs(ordered) >= 0.9).any():
         return True
     return any((right[modes].mean() + right[~modes].mean()) / 2 >= TOLD_APART for right in (linear, nearest))

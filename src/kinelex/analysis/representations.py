@@ -8,7 +8,7 @@ from kinelex.actions import ActionSpace
 from kinelex.base.arrays import Array
 from kinelex.tokenizers import Tokenizer, Tokens
 
-FLOW_STEPS = 10
+FLOW_STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kinelex.base.arrays import Array
+from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import KinelexError
 
 MAX_FPS = 5000
@@ -56,7 +56,8 @@ def find_rate(times: Array, ends: Array, where: str) -> float | None:
     """The rate in Hz that the timestamps show, dropped frames aside."""
     steps = np.delete(np.diff(times.astype(np.float64)), ends[:-1] - 1)
     steps = steps[np.isfinite(steps)]
-    if not steps.size or (usual := np.quantile(steps, 0.5, method="lower")) <= 0:
+    few = np.sort(steps[spread_indices(len(steps), 999)])
+    if not few.size or (usual := few[(len(few) - 1) // 2]) <= 0:
         return None
     rate = 1 / steps[abs(steps - usual) <= 0.5 * usual].mean()
     if not 1 < rate <= MAX_FPS:

@@ -18,7 +18,7 @@ IGNORED = -100
 
 @dataclass(frozen=True)
 class ActionCollator:
-    """Batches `{"prompt": text, "actions": (H, D)}` examples, with the loss on the action tokens only."""
+    """Batches `{"prompt": text, "actions": (H, D)}` examples, or stored `"ids"`, with the loss on action tokens only."""
 
     vocabulary: VocabularyMap
     text_tokenizer: Any
@@ -27,10 +27,16 @@ class ActionCollator:
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         """`input_ids`, `attention_mask` and `labels`, each (B, L), padded on the right."""
-        if not all("prompt" in example and "actions" in example for example in examples):
-            raise KinelexError(f"Each example needs 'prompt' and 'actions', but the first has {list(examples[0])}.")
+        if not all("prompt" in example and ("actions" in example or "ids" in example) for example in examples):
+            raise KinelexError(
+                f"Each example needs 'prompt', and 'actions' or 'ids', but the first has {list(examples[0])}."
+            )
         prompts = self._tokenize([example["prompt"] for example in examples])
-        pairs = list(zip(prompts, self.vocabulary.encode([example["actions"] for example in examples]), strict=True))
+        if all("ids" in example for example in examples):
+            rows = [self.vocabulary.to_model(example["ids"]).tolist() for example in examples]
+        else:
+            rows = self.vocabulary.encode([example["actions"] for example in examples])
+        pairs = list(zip(prompts, rows, strict=True))
         batch = self._pad([prompt + actions for prompt, actions in pairs], "right")
         labels = [torch.tensor([IGNORED] * len(prompt) + actions) for prompt, actions in pairs]
         return batch | {"labels": torch.nn.utils.rnn.pad_sequence(labels, True, IGNORED)}

@@ -30,16 +30,15 @@ class Bins(Tokenizer):
 
     @classmethod
     def fit(cls, request: Request, *, low: ArrayLike | None = None, high: ArrayLike | None = None) -> Self:
-        """The bins span `low..high` in robot units; by default normalised -1..1, or for a precision all the data."""
+        """The bins span `low..high` in robot units; by default all the data, or -1..1 if it came normalised."""
         normalizer, precision = request.normalizer, request.precision
         least, most = normalizer.apply(request.low), normalizer.apply(request.high)
         if low is not None or high is not None:
             normalizer, (least, most) = Normalizer.identity(len(least)), given_range(low, high, len(least))
         elif precision is not None:
             least, most = widened(least, most)
-        else:
-            constant = (least == most) & (not normalizer.is_identity)
-            least, most = np.where(constant, least, -1.0), np.where(constant, most, 1.0)
+        elif normalizer.is_identity:
+            least, most = -np.ones_like(least), np.ones_like(most)
         size = request.vocab_size or (DEFAULT_BINS if precision is None else MOST_BINS)
         bins = cls(**request.common(normalizer), vocab_size=size, low=least, high=most)
         if precision is None:

@@ -1,6 +1,8 @@
 """Arrow files, as Hugging Face's `save_to_disk` and Feather write them; and the columns that Parquet shares."""
 
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -24,17 +26,13 @@ class ArrowTable(Table):
         with reading(file):
             self._list_columns(self._schema(), "")
 
+    @abstractmethod
     def _schema(self) -> pa.Schema:
-        table = self._load(())
-        self.size = len(table)
-        return table.schema
+        """Open the file, and set `size`."""
 
+    @abstractmethod
     def _load(self, names: Sequence[str]) -> pa.Table:
-        """Mapped anew for each read, so that a file takes no memory between reads."""
-        source = pa.memory_map(self.file)
-        table = (pa.ipc.open_file if source.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(source).read_all()
-        table.select([name for name in table.schema.names if name in names]).validate(full=True)
-        return table
+        """A table with at least these columns."""
 
     def _list_columns(self, fields: Iterable[pa.Field], prefix: str) -> None:
         require_depth(prefix.count("/"), self.file)
@@ -82,6 +80,26 @@ class ArrowTable(Table):
         return (decode_image(cell["bytes"].as_py()) for cell in self._arrays([camera])[0].take(rows))
 
 
+class _IpcTable(ArrowTable):
+    def __init__(self, file: Path, mapped: Callable[[str], pa.Table]) -> None:
+        self._mapped = mapped
+        super().__init__(file)
+
+    def _schema(self) -> pa.Schema:
+        self.size = len(table := self._mapped(self.file))
+        return table.schema
+
+    def _load(self, names: Sequence[str]) -> pa.Table:
+        table = self._mapped(self.file)
+        table.select([name for name in table.schema.names if name in names]).validate(full=True)
+        return table
+
+
+def _map(file: str) -> pa.Table:
+    source = pa.memory_map(file)
+    return (pa.ipc.open_file if source.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(source).read_all()
+
+
 def read(source: Source) -> Recording:
     files = [file for file in source.files if not file.name.startswith("cache-")]
     for state in {file.with_name("state.json") for file in files}:
@@ -90,4 +108,5 @@ def read(source: Source) -> Recording:
         )
         if missing := [file for file in listed if not file.exists()]:
             raise KinelexError(f"{state} lists {listing(missing)}, which is missing. Copy the dataset again.")
-    return Recording([ArrowTable(file) for file in files])
+    mapped = lru_cache(maxsize=1)(_map)  # one file at a time, so that the others take no memory
+    return Recording([_IpcTable(file, mapped) for file in files], release=mapped.cache_clear)
