@@ -42,6 +42,13 @@ def pusht(*recipes: str):
 
 
 @app.command
+def heads(*recipes: str):
+    """Other heads on Push-T, with one seed."""
+    for recipe in recipes or ("regression", "l1", "diffusion"):
+        print_row(recipe, *closed_loop(kinelex.evaluate(trained("pusht", recipe), "pusht")))
+
+
+@app.command
 def structure():
     """Push-T with only the block's pose declared: no common goal, and no symmetry."""
     task = find_task("pusht")

@@ -1,4 +1,6 @@
-"""Seeded fuzzing of every parser, outside CI: `python -m benchmarks.fuzz [ROUNDS]`. Only `KinelexError` may come out."""
+"""Seeded fuzzing of every parser, outside CI: `python -m benchmarks.fuzz [ROUNDS]`. Only `KinelexError` may come
+out.
+"""
 
 import shutil
 import sys

@@ -1,4 +1,6 @@
-"""`kinelex serve` on loopback: throughput against a plain server, a soak with bad requests, and Push-T through openpi."""
+"""`kinelex serve` on loopback: throughput against a plain server, a soak with bad requests, and Push-T through
+openpi.
+"""
 
 import asyncio
 import subprocess

@@ -203,7 +203,8 @@ def test_rates():
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.csv", b"name,unit,mode,low\nx,deg,absolute,-1.5\ny,,delta,\n"),
+        ("a.csv", "name,unit,mode,low,Notes\nx,deg,absolute,\N{MINUS SIGN}1.5,ok\ny,,delta,,\n".encode()),
+        ("b.csv", "name,unit,mode,low\nx,°,absolute,-1.5\ny,,delta,\n".encode("cp1252")),
         ("a.CSV", "\ufeffMy robot;;;\r\n\r\nName;Unit;MODE;Low\r\nx;°;Absolute;-1,5\r\n;;;\r\ny;;Delta;\r\n".encode()),
         ("a.tsv", "name\tunit\tmode\tlow\nx\t°\tabsolute\t-1.5\ny\t\tdelta\t\n".encode("utf-16")),
         (

@@ -45,7 +45,7 @@ def test_the_average_of_two_modes_is_a_chunk_nobody_demonstrated():
     moment = result.ambiguity.moments[0]
     assert abs(moment.average[0]) < 0.06
     assert {abs(chunk[0]) for chunk in moment.chunks} == {1}
-    assert result.recommendation.head == "flow"
+    assert result.recommendation.head == "cascade"
     assert {reason.basis for reason in result.recommendation.reasons} == {"measured", "rule of thumb"}
 
 
@@ -158,3 +158,12 @@ def test_intervals_and_pairs():
     assert wilson(16, 20) == pytest.approx((0.58, 0.92), abs=0.005)
     assert [paired(wins(16), wins(other)).verdict for other in (14, 16, 5)] == ["no clear difference"] * 2 + ["better"]
     assert paired(wins(10), wins(16)).success_p_value == pytest.approx(2 / 64)
+
+
+def test_regression_is_advised_only_where_the_state_decides_the_motion():
+    rng = np.random.default_rng(0)
+    states = rng.uniform(-1, 1, (40, 1)) + np.linspace(0, 1, 20)
+    for noise, head in (0, "regression"), (0.3, "flow"):
+        actions = states + rng.normal(0, noise, states.shape)
+        data = Dataset(actions.reshape(-1, 1), 20 * np.arange(1, 41), 5, states.reshape(-1, 1))
+        assert kinelex.compare(data, tokenizers=[]).recommendation.head == head

@@ -29,7 +29,7 @@ def test_demo_runs_without_torch(tmp_path):
     rows = {row["name"]: row for row in result["representations"]}
     assert rows["cascade"]["tokens_mean"] < rows["fast"]["tokens_mean"] < rows["bins"]["tokens_mean"] == 40
     assert 0.03 < result["ambiguity"]["share"] < 0.5
-    assert result["recommendation"]["head"] == "flow"
+    assert result["recommendation"]["head"] == "cascade"
 
 
 def test_help_imports_nothing_heavy():
@@ -70,7 +70,7 @@ def test_the_page_works_offline_and_text_stays_text(tmp_path, capsys):
             for part in ("#verdict", "#staircase svg", "#curves svg", "#moments svg")
         ]
         assert tops == sorted(tops)
-        assert "flow head" in page.text_content("#verdict")
+        assert "with the cascade head" in page.text_content("#verdict")
         assert "regression's average" in page.text_content("#moments")
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
 

@@ -32,7 +32,9 @@ def test_squared_error_drives_into_the_obstacle(trained):
 
 @pytest.mark.parametrize("recipe", ["bins", "fast", "tokens", "cascade", "diffusion", "flow", "hybrid"])
 def test_generative_heads_pass_it_on_both_sides(trained, recipe):
-    result = kinelex.evaluate(load_policy(trained(recipe, 1200)), "obstacle", episodes=300)
+    result = kinelex.evaluate(
+        load_policy(trained(recipe, 2000 if recipe == "bins" else 1200)), "obstacle", episodes=300
+    )
     assert result.success_rate >= 0.9
     assert 0.4 <= result.outcomes["left"] / (result.outcomes["left"] + result.outcomes["right"]) <= 0.6
 
@@ -200,9 +202,7 @@ def test_eval_with_a_users_task_a_rival_and_a_video(trained, cli, tmp_path, monk
 
 
 def test_pusht_is_learnt_from_the_human_demonstrations(shared):
-    policy = kinelex.train(
-        kinelex.load_dataset(shared / "data/pusht.zarr"), task="pusht", steps=2500, width=128, depth=3
-    )
+    policy = kinelex.train(kinelex.load_dataset(shared / "data/pusht.zarr"), task="pusht", steps=3500)
     assert kinelex.evaluate(policy, "pusht", episodes=15).score > 0.75
 
 

@@ -11,8 +11,10 @@ from kinelex.base.errors import KinelexError, lookup, reading
 from kinelex.base.storage import PathLike, read_bytes, read_json
 
 MAX_BYTES = 1 << 20
+_COMMENTS = {"note", "notes", "comment", "comments", "remark", "remarks", "description"}
 _KEYWORDS = {"mode", "gripper", "convention"}
 _FIELDS = {field: field for field in Dimension.__struct_fields__} | {"units": "unit", "min": "low", "max": "high"}
+_FIELDS |= dict.fromkeys(_COMMENTS, "notes")
 
 
 def load_space(path: PathLike) -> ActionSpace:
@@ -56,6 +58,7 @@ def _rows(path: Path) -> list[dict[str, Any]]:
 
 def _tidy(row: dict[str, Any]) -> dict[str, Any]:
     fields = {_field(key): value for key, value in row.items() if value not in ("", None)}
+    fields.pop("notes", None)
     fields = {key: str(value).strip().lower() if key in _KEYWORDS else value for key, value in fields.items()}
     for key, choices in ("mode", ("absolute", "delta", "velocity")), ("gripper", ("binary", "continuous")):
         if key in fields:

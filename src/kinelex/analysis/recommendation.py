@@ -40,11 +40,12 @@ def recommend(
         "longer chunks are "
         "smoother and cheaper per second, shorter ones react sooner. Executing half leaves time to infer the next."
     )
-    summary = f"Use continuous actions with a {head} head. Predict {horizon} steps and execute {execute}."
+    representation = "cascade" if head == "cascade" else "continuous"
+    summary = f"{_choice(representation, head)} Predict {horizon} steps and execute {execute}."
     if tokenizer is not None:
-        summary += f" If your model must write tokens, use {tokenizer}."
+        summary += f" In a language model, use the {tokenizer} tokenizer."
     return Recommendation(
-        summary, "continuous", head, horizon, execute, tokenizer, [*reasons, *why, Reason("rule of thumb", timing)]
+        summary, representation, head, horizon, execute, tokenizer, [*reasons, *why, Reason("rule of thumb", timing)]
     )
 
 
@@ -61,9 +62,15 @@ def revise(advice: Recommendation, heads: list[HeadResult]) -> Recommendation:
     if advised is not None and advised.closed_loop is not None and advised.versus_best is not None:
         text += f" {advised.name} had {advised.closed_loop.success_rate:.0%}: {advised.versus_best.verdict}."
         if advised.versus_best.verdict == "worse":
-            summary = advice.summary.replace(f"continuous actions with a {advice.head} head", f"the {best.name} recipe")
+            summary = advice.summary.replace(
+                _choice(advice.representation, advice.head), _choice(best.representation, best.name)
+            )
             advice = replace(advice, summary=summary, head=best.name, representation=best.representation)
     return replace(advice, reasons=[Reason("measured", text), *advice.reasons])
+
+
+def _choice(representation: str, head: str) -> str:
+    return f"Use {representation} {'actions' if representation == 'continuous' else 'tokens'} with the {head} head."
 
 
 def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
@@ -77,10 +84,10 @@ def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
         ]
     if ambiguity.share > FALSE_ALARMS:
         rule = (
-            "Regression would average those chunks into one that nobody demonstrated. A flow head picks one, "
-            "and loses no precision to tokens."
+            "Squared error would average those chunks into one that nobody demonstrated. The cascade head picks one; "
+            "on the benchmark tasks it matched a flow head, and learnt sooner. To stay continuous, use flow."
         )
-        return "flow", [found, Reason("rule of thumb", rule)]
+        return "cascade", [found, Reason("rule of thumb", rule)]
     spread = Reason("measured", f"The state leaves {ambiguity.unexplained:.0%} of the following motion unexplained.")
     if ambiguity.unexplained < PREDICTABLE and not ambiguity.share:
         return "regression", [
@@ -98,7 +105,7 @@ def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
 
 
 def _tokenizer(rows: list[Representation], baseline: Baseline) -> tuple[str | None, list[Reason]]:
-    """The shortest of those that err little: within twice the best error, or a tenth of the error of holding still."""
+    """The shortest of those that err little: within twice the best error, or a tenth of holding still's, or 2.5%."""
     if not rows:
         return None, []
     limit = max(2 * min(row.relative_rmse for row in rows), 0.1 * baseline.hold_still_relative_rmse, 0.025)

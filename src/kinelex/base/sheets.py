@@ -8,11 +8,11 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from bs4.dammit import UnicodeDammit
 
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, listing, reading
@@ -31,10 +31,8 @@ class Sheet:
     def __init__(self, path: Path) -> None:
         self.path = path
         with reading(path):
-            text = charset_normalizer.from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-            if text is None:
-                raise KinelexError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
-            self.columns = self._parse(re.sub(r"\r\n?", "\n", str(text)))
+            text = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+            self.columns = self._parse(re.sub(r"\r\n?", "\n", text or ""))
 
     def _parse(self, text: str) -> dict[str, pa.ChunkedArray]:
         self.separator = max(SEPARATORS, key=lambda separator: _regularity(text, separator))

@@ -91,7 +91,7 @@ class Reused:
 def print_json(record: object) -> None:
     from kinelex.base.storage import to_json
 
-    sys.stdout.write(to_json(record).decode())
+    sys.stdout.buffer.write(to_json(record))
 
 
 def _ranges(text: str) -> list[int]:

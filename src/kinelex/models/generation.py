@@ -18,7 +18,9 @@ IGNORED = -100
 
 @dataclass(frozen=True)
 class ActionCollator:
-    """Batches `{"prompt": text, "actions": (H, D)}` examples, or stored `"ids"`, with the loss on action tokens only."""
+    """Batches `{"prompt": text, "actions": (H, D)}` examples, or stored `"ids"`, with the loss on action tokens
+    only.
+    """
 
     vocabulary: VocabularyMap
     text_tokenizer: Any
