@@ -44,7 +44,7 @@ def pusht(*recipes: str):
 @app.command
 def heads(*recipes: str):
     """Other heads on Push-T, with one seed."""
-    for recipe in recipes or ("regression", "l1", "diffusion"):
+    for recipe in recipes or ("regression", "l1"):
         print_row(recipe, *closed_loop(kinelex.evaluate(trained("pusht", recipe), "pusht")))
 
 
@@ -123,11 +123,11 @@ def advice(*tasks: str, minutes: float = 0.5):
 
 
 @app.command
-def rate(minutes: float = 0.5):
+def rate(*rates: int, minutes: float = 0.5):
     """The same two-arm motion from 5 to 200 Hz."""
     recipes = ["bins", "fast", "flow"]
     print_row("Hz", *(f"{recipe}: success, model steps, ms" for recipe in recipes), header=True)
-    for fps in 5, 20, 50, 200:
+    for fps in rates or (5, 20, 50, 200):
         task, cells = obstacle(f"arms-{fps}hz", Obstacle(fps, two_arms=True)), []
         for recipe in recipes:
             policy = trained(task, recipe, minutes=minutes)

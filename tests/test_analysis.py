@@ -163,7 +163,7 @@ def test_intervals_and_pairs():
 def test_regression_is_advised_only_where_the_state_decides_the_motion():
     rng = np.random.default_rng(0)
     states = rng.uniform(-1, 1, (40, 1)) + np.linspace(0, 1, 20)
-    for noise, head in (0, "regression"), (0.3, "flow"):
+    for noise, head in (0, "regression"), (0.3, "cascade"):
         actions = states + rng.normal(0, noise, states.shape)
         data = Dataset(actions.reshape(-1, 1), 20 * np.arange(1, 41), 5, states.reshape(-1, 1))
         assert kinelex.compare(data, tokenizers=[]).recommendation.head == head

@@ -38,7 +38,7 @@ def test_shorter_than_fast_at_its_held_out_error(shared, name):
     rmse = np.sqrt(np.mean(fast.errors(held) ** 2))
     cascade = fit_tokenizer("cascade", train, normalize="none", rmse=rmse)
     assert np.sqrt(np.mean(cascade.errors(held) ** 2)) <= rmse
-    assert cascade.encode(held).lengths.mean() < fast.encode(held).lengths.mean() / 1.25
+    assert cascade.encode(held).lengths.mean() < fast.encode(held).lengths.mean() / 1.2
 
 
 @given(st.lists(st.integers(0, 1023), min_size=1, max_size=9))

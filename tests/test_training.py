@@ -247,3 +247,10 @@ def test_profile(trained, cli):
     result = json.loads(cli("profile", trained("flow", 1200), "--seconds", 0.1, "--json"))
     assert (result["tick_ms"], result["budget_ms"], sum(result["stages"].values())) == (100, 500, pytest.approx(1))
     assert 0 < result["median_ms"] <= result["p99_ms"]
+
+
+def test_a_wild_output_fails_its_episode_and_can_still_be_timed(trained, monkeypatch):
+    policy = load_policy(trained("regression"))
+    monkeypatch.setattr(policy.backend, "sample", lambda *_: np.full((1, 10, 2), 99.0))
+    assert kinelex.evaluate(policy, "obstacle", episodes=3).outcomes == {"error": 3}
+    assert kinelex.profile(policy, 0.01).calls >= 20

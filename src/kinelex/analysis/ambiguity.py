@@ -104,7 +104,7 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
         if separation > _threshold(len(near)) and min(gap, real) > LEAST_GAP and not _told_apart(local, modes):
             futures = own[0] + data.space.difference(np.asarray(chunks.take(near)), own[0])
             moment = _moment(data, int(episodes[query]), int(chunks.starts[query]), futures, modes, scale, separation)
-            found.append((real * min(separation, 10), moment))
+            found.append((real * min(separation, 10) * modes.var(), moment))  # an even split shows best
     clearest = {moment.episode: (rank, moment) for rank, moment in sorted(found, key=itemgetter(0))}
     shown = [moment for _, moment in sorted(clearest.values(), key=itemgetter(0), reverse=True)[:3]]
     episode_share = len(clearest) / len(set(episodes[queries]))

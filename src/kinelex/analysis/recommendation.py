@@ -98,10 +98,10 @@ def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
             ),
         ]
     rule = (
-        "Modes can hide in that much spread, and a flow head is right either way. Regression is faster: "
-        "try both with --train."
+        "Modes can hide in that much spread, and the cascade head is right either way; so is flow, given more "
+        "training. Regression is faster to run: try them with --train."
     )
-    return "flow", [found, spread, Reason("rule of thumb", rule)]
+    return "cascade", [found, spread, Reason("rule of thumb", rule)]
 
 
 def _tokenizer(rows: list[Representation], baseline: Baseline) -> tuple[str | None, list[Reason]]:

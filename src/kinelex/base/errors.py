@@ -22,6 +22,10 @@ class PrecisionError(KinelexError):
     """A precision that a tokenizer cannot reach."""
 
 
+class OutputError(KinelexError):
+    """A policy's output that is too wild to be an action."""
+
+
 class KinelexWarning(UserWarning):
     """Something in the data that deserves a look, though the result is right."""
 

@@ -47,7 +47,7 @@ def train(
     )
     reads = ["the state"] * bool(p.state_names) + p.cameras + ["a prompt"] * (p.prompts is not None)
     relative = sum(column is not None for column in p.anchors)
-    say(f"It reads {', '.join(reads)}, predicts {p.horizon} steps at {p.fps:g} Hz and executes {p.execute_steps}.")
+    say(f"It reads {', '.join(reads)}, predicts chunks of {p.horizon} at {p.fps:g} Hz and executes {p.execute_steps}.")
     say(
         f"{relative} of {len(p.space)} dimensions are learnt relative to the state: those declared absolute, "
         "with a state column."

@@ -9,7 +9,7 @@ import numpy as np
 
 from kinelex.actions import ActionSpace
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError
+from kinelex.base.errors import KinelexError, OutputError
 from kinelex.base.storage import Tree
 from kinelex.models.blueprint import Blueprint
 from kinelex.policy.observation import Observation, checked
@@ -127,7 +127,7 @@ class Policy:
 
     def _refusal(self, output: Array) -> KinelexError:
         step, dim = np.argwhere(~((output >= self._least) & (output <= self._most)))[0]
-        return KinelexError(
+        return OutputError(
             f"The policy's output for {self.space.names[dim]!r} is {output[step, dim]:.3g} normalised, far outside the "
             f"{self.pipeline.low[dim]:.3g} to {self.pipeline.high[dim]:.3g} of its training. "
             "Check the observation's units."

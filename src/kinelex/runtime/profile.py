@@ -12,15 +12,15 @@ LEAST_CALLS, MOST_CALLS = 20, 5000
 
 
 def profile(policy: Policy, seconds: float = 2.0) -> Profile:
-    """Time warm calls of `infer` on the example observation for about `seconds`."""
+    """Time warm inferences on the example observation for about `seconds`."""
     example, p, totals = policy.example_observation(), policy.pipeline, list[float]()
     stages: dict[str, float] = {}
     for _ in range(3):
-        policy.infer(example)
+        policy.infer_batch([policy.prepare(example)])
     end = time.perf_counter() + require_positive(seconds, "seconds")
     while len(totals) < LEAST_CALLS or (time.perf_counter() < end and len(totals) < MOST_CALLS):
         began = time.perf_counter()
-        policy.infer(example)
+        policy.infer_batch([policy.prepare(example)])
         totals.append(time.perf_counter() - began)
         for stage, spent in ({"checking inputs": totals[-1] - sum(policy.seconds.values())} | policy.seconds).items():
             stages[stage] = stages.get(stage, 0) + spent

@@ -1,7 +1,7 @@
 """Drive a task with a policy."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from kinelex.actions import ActionSpace
 from kinelex.analysis.scores import Episode, Evaluation
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError, needs_extra, require_count
+from kinelex.base.errors import KinelexError, OutputError, needs_extra, require_count
 from kinelex.base.progress import progress
 from kinelex.base.storage import PathLike, writing
 from kinelex.runtime.executor import ChunkPolicy, Executor
@@ -51,7 +51,8 @@ def evaluate(
         _film(video, task.fps) as record,
         progress(f"Evaluating on {task.name}", show_progress) as report,
     ):
-        policy.infer(task.observe(env.reset(seed=first)[0]))  # a mismatch is an error, not a lost episode
+        with suppress(OutputError):  # an observation that does not fit is an error, not a lost episode
+            policy.infer(task.observe(env.reset(seed=first)[0]))
         for i in range(episodes):
             report(i / episodes, f"episode {i + 1} of {episodes}")
             results.append(_episode(env, task, executor, first + i, record if i < FILMED_EPISODES else None, errors))
