@@ -102,8 +102,7 @@ class ChunkRelative:
                 f"Expected chunks (..., H, {len(self.space)}) and one state each with columns {sources}, "
                 f"but got shapes {values.shape} and {state.shape}."
             )
-        anchors = np.zeros(values.shape)
-        anchors[..., moved] = state[..., None, sources]
+        anchors = state.take([column or 0 for column in self.columns], -1)[..., None, :]
         return _compose(self.space, values, anchors, moved, sign)
 
 
@@ -137,8 +136,7 @@ def _compose(space: ActionSpace, values: Array, anchors: Array, moved: list[int]
 
     A periodic sum lands within its declared limits; without limits it stays beside its anchor.
     """
-    result = values.astype(np.float64)
-    result[..., moved] += sign * anchors[..., moved]
+    result: Array = values + anchors * np.array([sign * (i in moved) for i in range(len(space))], np.float64)
     for i in moved:
         d = space.dimensions[i]
         if d.period is not None and sign < 0:
@@ -147,6 +145,6 @@ def _compose(space: ActionSpace, values: Array, anchors: Array, moved: list[int]
             result[..., i] = wrap(result[..., i], d.period, (d.low + d.high) / 2)
     for group in space.rotations().values():
         if group.columns[0] in moved and values.size:
-            anchor = group.read(anchors)
+            anchor = group.read(np.broadcast_to(anchors, values.shape))
             group.write(group.read(values) * (anchor if sign > 0 else anchor.inv()), result)
     return result

@@ -1,6 +1,7 @@
 """A planar scene as its object sees it: pushing works the same wherever the object lies."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,28 +18,35 @@ class ObjectFrame:
 
     scene: PlanarScene
 
-    def features(self, states: Array, goals: Array, sides: Array) -> Array:
-        """(B, F): the points and `goals` (B, 3) as the object sees them, then the other columns of `states`."""
-        x, y, angle = self.scene.pose
-        points = np.concatenate(
-            [states[:, np.array(self.scene.points, int).reshape(-1, 2)], goals[:, None, :2]], axis=1
-        )
-        seen = self.apply(points - states[:, None, [x, y]], states, sides).reshape(len(states), -1)
-        turn = (goals[:, 2] - states[:, angle]) * sides
-        return np.column_stack([seen, np.cos(turn), np.sin(turn), states[:, self.other_columns(states.shape[1])]])
+    def features(self, states: Array, goals: Array, sides: Array | float = 1.0) -> Array:
+        """(B, F): the points and `goals` (B or 1, 3) as the object sees them, then the other columns of `states`."""
+        declared, count = self._declared, len(states)
+        columns = states.take(declared + [i for i in range(states.shape[1]) if i not in declared], 1)
+        points = np.empty((count, len(self.scene.points) + 1, 2))
+        points[:, :-1], points[:, -1] = columns[:, 3 : len(declared)].reshape(count, -1, 2), goals[:, :2]
+        seen = self.apply(points - columns[:, None, :2], states, sides).reshape(count, -1)
+        turn = np.exp(1j * sides * (goals[:, 2] - columns[:, 2]))[:, None].view(np.float64)
+        return np.concatenate([seen, turn, columns[:, len(declared) :]], axis=1)
 
-    def other_columns(self, width: int) -> list[int]:
-        used = {*self.scene.pose, *(column for point in self.scene.points for column in point)}
-        return [column for column in range(width) if column not in used]
-
-    def apply(self, offsets: Array, states: Array, sides: Array) -> Array:
+    def apply(self, offsets: Array, states: Array, sides: Array | float = 1.0) -> Array:
         """Offsets (B, T, 2) in the world's axes, to the object's."""
-        return np.asarray(offsets @ self._axes(states, sides))
+        return _mirrored(_turned(offsets, -states[:, self.scene.pose[2]]), sides)
 
-    def invert(self, offsets: Array, states: Array, sides: Array) -> Array:
+    def invert(self, offsets: Array, states: Array, sides: Array | float = 1.0) -> Array:
         """Offsets (B, T, 2) in the object's axes, to the world's."""
-        return np.asarray(offsets @ self._axes(states, sides).transpose(0, 2, 1))
+        return _turned(_mirrored(offsets, sides), states[:, self.scene.pose[2]])
 
-    def _axes(self, states: Array, sides: Array) -> Array:
-        cos, sin = np.cos(states[:, self.scene.pose[2]]), np.sin(states[:, self.scene.pose[2]])
-        return np.array([[cos * sides, sin * sides], [-sin, cos]]).T
+    @cached_property
+    def _declared(self) -> list[int]:
+        return [*self.scene.pose, *(column for point in self.scene.points for column in point)]
+
+
+def _turned(offsets: Array, angles: Array) -> Array:
+    turned: Array = np.ascontiguousarray(offsets, np.float64).view(np.complex128) * np.exp(1j * angles)[:, None, None]
+    return turned.view(np.float64)
+
+
+def _mirrored(offsets: Array, sides: Array | float) -> Array:
+    if isinstance(sides, float):
+        return offsets if sides > 0 else offsets * (-1, 1)
+    return np.asarray(offsets * np.column_stack([sides, np.ones_like(sides)])[:, None])

@@ -59,11 +59,11 @@ class Pipeline:
     def _periodic(self) -> bool:
         return any(d.period for d in self.space.dimensions)
 
-    def describe(self, states: Array, goals: Array | None = None, sides: Array | None = None) -> Array:
+    def describe(self, states: Array, goals: Array | None = None, sides: Array | float = 1.0) -> Array:
         """States (B, S) to normalised features (B, F). Training gives each row its goal, and the side of its mirror."""
         if self.frame is not None:
-            goals = np.tile(np.asarray(self.goal), (len(states), 1)) if goals is None else goals
-            states = self.frame.features(states, goals, np.ones(len(states)) if sides is None else sides)
+            goals = np.asarray(self.goal)[None] if goals is None else goals
+            states = self.frame.features(states, goals, sides)
         return self.features.apply(states)
 
     def vector(self, features: Array, prompts: list[str] | None, committed: Array, counts: Array) -> Array:
@@ -78,20 +78,20 @@ class Pipeline:
             [self.slot.widen(np.column_stack([features, *which])), steps, held, real], axis=1, dtype=np.float32
         )
 
-    def to_network(self, chunks: Array, states: Array, sides: Array | None = None) -> Array:
+    def to_network(self, chunks: Array, states: Array, sides: Array | float = 1.0) -> Array:
         """Chunks (B, T, D) in robot units, and the states (B, S) at their start, to normalised targets."""
         chunks = chunks if self._relative is None else self._relative.apply(chunks, states)
         if self._periodic:
             chunks = Unwrap(self.space).apply(chunks)
         if self.frame is not None:
-            chunks = self.frame.apply(chunks, states, np.ones(len(states)) if sides is None else sides)
+            chunks = self.frame.apply(chunks, states, sides)
         return self.targets.apply(chunks) if self.slot is None else self.slot.pad(self.targets.apply(chunks))
 
     def to_robot(self, outputs: Array, states: Array) -> Array:
         """The inverse of `to_network`, to valid actions. A dimension that never moved in training stays put."""
         chunks = self.targets.invert(np.where(self.low == self.high, self.low, outputs[..., : len(self.space)]))
         if self.frame is not None:
-            chunks = self.frame.invert(chunks, states, np.ones(len(states)))
+            chunks = self.frame.invert(chunks, states)
         chunks = chunks if self._relative is None else self._relative.invert(chunks, states)
         return self.space.project(Unwrap(self.space).invert(chunks) if self._periodic else chunks)
 

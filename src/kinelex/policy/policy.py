@@ -115,8 +115,9 @@ class Policy:
         states, noise = np.array([o.state for o in observations]), np.array([o.noise for o in observations], np.float32)
         prompts, counts = [o.prompt for o in observations], np.array([len(o.committed) for o in observations])
         committed = np.zeros((len(counts), p.max_committed, p.width))
-        for row in np.flatnonzero(counts).tolist():
-            committed[row, : counts[row]] = p.to_network(observations[row].committed[None], states[row, None])
+        for row, observation in enumerate(observations):
+            if len(observation.committed):
+                committed[row, : counts[row]] = p.to_network(observation.committed[None], states[row, None])
         with np.errstate(over="ignore"):
             vector = p.vector(p.describe(states), prompts, committed, counts)
         pictures = np.stack([np.asarray(o.pictures) for o in observations]) if p.cameras else None

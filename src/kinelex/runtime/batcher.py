@@ -22,14 +22,18 @@ class Batcher:
         self._waiting: list[tuple[Any, asyncio.Future[Any]]] = []
         self._thread, self._running, self._seconds = ThreadPoolExecutor(1), False, float("inf")
 
-    def submit(self, request: Any) -> asyncio.Future[Any]:
-        """Resolves to the result or error, and the seconds that its batch took."""
+    async def submit(self, request: Any, *, alone: bool) -> Any:
+        """The result or error, and the seconds that its batch took. A client that is `alone` waits for no others."""
+        if alone and not self._running and self._seconds < INLINE_SECONDS:
+            (result,) = self._timed([request])
+            self._observe(1, self._seconds)
+            return result, self._seconds
         loop = asyncio.get_running_loop()
         self._waiting.append((request, answer := loop.create_future()))
         if not self._running:
             self._running = True
             loop.call_soon(self._dispatch)
-        return answer
+        return await answer
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -168,9 +168,8 @@ class Server:
         began = time.perf_counter()
         try:
             heavy = len(message) > 1 << 16  # resizing pictures would hold up the other clients
-            result, seconds = await self._batcher.submit(
-                await asyncio.to_thread(self._read, message) if heavy else self._read(message)
-            )
+            request = await asyncio.to_thread(self._read, message) if heavy else self._read(message)
+            result, seconds = await self._batcher.submit(request, alone=len(self._admitted) == 1)
         except KinelexError as error:
             result = error
         if isinstance(result, KinelexError):

@@ -60,7 +60,8 @@ class Examples:
         states, mask = self.states[chunks.starts].astype(np.float64), chunks.mask
         if noisy:
             states += rng.standard_normal(states.shape) * self._noise
-        goals = sides = None
+        goals: Array | None = None
+        sides: Array | float = 1.0
         if p.frame is not None and scene is not None:
             if scene.one_goal:
                 goals, mask = (
