@@ -40,5 +40,8 @@ class OnnxBackend:
 
         return self.tokenizer.sample(logits, noise)
 
+    def tune_threads(self) -> None:
+        """Each session has its own, set when it was made."""
+
     def state(self) -> Tree:
         return self.graphs

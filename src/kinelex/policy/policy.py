@@ -24,6 +24,9 @@ class Backend(Protocol):
     def sample(self, vector: Array, pictures: Array | None, prompts: list[str], noise: Array) -> Array:
         """Normalised chunks (B, H, D)."""
 
+    def tune_threads(self) -> None:
+        """Set the process's threads for serving this network. Only call it where the process does nothing else."""
+
     def state(self) -> Tree:
         """The weights or graphs to store."""
 

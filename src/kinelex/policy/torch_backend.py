@@ -41,5 +41,9 @@ class TorchBackend:
             context = self.network.perceive(torch.as_tensor(vector, device=device), images, prompts)
             return self.network.head.sample(context, torch.as_tensor(noise, device=device)).cpu().numpy()
 
+    def tune_threads(self) -> None:
+        if not self.network.head.blueprint.pretrained:  # a small network's threads would only wait for each other
+            torch.set_num_threads(1)
+
     def state(self) -> Tree:
         return {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}

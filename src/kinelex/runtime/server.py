@@ -83,6 +83,7 @@ class Server:
                 ready(url)
                 await stop.wait()
 
+        self.policy.backend.tune_threads()
         asyncio.run(until_signal())
 
     @asynccontextmanager
