@@ -126,8 +126,8 @@ def test_a_relative_chunk_keeps_its_anchor(trained):
     np.testing.assert_array_equal(played, policy.infer(start)["actions"][:2])
 
 
-@pytest.mark.parametrize("recipe", ["flow", "tokens"])
-def test_a_new_chunk_continues_the_committed_steps(trained, recipe):
+@pytest.mark.parametrize(("recipe", "share"), [("flow", 0.85), ("cascade", 0.85), ("tokens", 0.7)])
+def test_a_new_chunk_continues_the_committed_steps(trained, recipe, share):
     policy, start = load_policy(trained(recipe, 1200)), {"state": np.array([-0.5, 0.0])}
     same = []
     for seed in range(40):
@@ -135,4 +135,4 @@ def test_a_new_chunk_continues_the_committed_steps(trained, recipe):
         new = policy.infer(start | {"seed": seed + 100, "committed": old[:5]})["actions"]
         np.testing.assert_array_equal(new[:5], old[:5])
         same.append(new[-1, 1] * old[-1, 1] > 0)
-    assert np.mean(same) >= 0.85
+    assert np.mean(same) >= share

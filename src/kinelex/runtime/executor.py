@@ -184,7 +184,7 @@ class Executor:
 
         if self._simulated is None:
             self._pending = now, None, answer
-            threading.Thread(target=work, daemon=True).start()
+            threading.Thread(target=work).start()  # not a daemon: exiting in mid-inference would abort PyTorch
         else:
             seconds = self._simulated() if callable(self._simulated) else self._simulated
             self._pending = now, now + math.ceil(seconds * (self.fps or 0) - 1e-9), answer
