@@ -72,7 +72,7 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
         return Ambiguity(None, reason, unread_cameras=cameras)
     kept = usable[spread_indices(len(usable), MOST_EPISODES)]
     chunks = data.chunks(horizon)
-    episodes = np.searchsorted(data.episode_ends, chunks.starts, side="right")
+    episodes = data.episode_of(chunks.starts)
     rows = np.flatnonzero(np.isin(episodes, kept))
     rows = rows[spread_indices(len(rows), CANDIDATES)]
     chunks, episodes = chunks.take(rows), episodes[rows]

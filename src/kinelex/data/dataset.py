@@ -133,6 +133,10 @@ class Dataset:
         require_count(episode, "The episode", 0, len(self.episode_ends) - 1)
         return np.arange(self.episode_ends[episode - 1] if episode else 0, self.episode_ends[episode])
 
+    def episode_of(self, rows: ArrayLike) -> Array:
+        """The episode that each frame number belongs to."""
+        return np.asarray(np.searchsorted(self.episode_ends, np.asarray(rows), side="right"))
+
     def iter_frames(self, camera: str, episode: int) -> Iterator[Array]:
         """Decode one episode's pictures one at a time, each (height, width, 3) uint8."""
         return iter(lookup("camera", camera, self.cameras)(self.rows(episode)))
@@ -209,7 +213,7 @@ class Dataset:
 
     def _require_finite(self, values: Array, what: str, names: Sequence[str]) -> None:
         if (index := first_not_finite(values)) is not None:
-            episode = int(np.searchsorted(self.episode_ends, index[0], side="right"))
+            episode = int(self.episode_of(index[0]))
             raise KinelexError(
                 f"{self.name}: the {what} {names[index[1]]!r} is {spell(values[index])} at episode {episode}, frame "
                 f"{index[0] - self.episode_starts[episode]}. Values must be finite: repair it, or leave the episode "

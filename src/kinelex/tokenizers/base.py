@@ -121,11 +121,8 @@ class Tokenizer(ABC):
         def scores(tokens: Tokens) -> Array:
             position = tokens.ids.shape[1]
             previous = (tokens.ids[:, -1] - self.first_id).clip(0) if position else np.zeros(len(noise), np.int64)
-            return (
-                np.pad(logits(previous, position), ((0, 0), (self.first_id, 0)))
-                if self.first_id
-                else logits(previous, position)
-            )
+            own = logits(previous, position)
+            return np.pad(own, ((0, 0), (self.first_id, 0))) if self.first_id else own
 
         return self.decode(self.grammar(len(noise)).sample(scores, ndtr(noise.astype(np.float64))))
 

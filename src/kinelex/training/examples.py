@@ -79,7 +79,7 @@ class Examples:
     def batch(self, size: int, rng: np.random.Generator) -> Batch:
         rows, p = rng.integers(len(self.chunks), size=size), self.pipeline
         features, targets, mask = self.draw(rows, rng)
-        episodes = np.searchsorted(self.data.episode_ends, self.chunks.starts[rows], side="right")
+        episodes = self.data.episode_of(self.chunks.starts[rows])
         prompts = [] if p.prompts is None else [self.data.tasks[episode] or "" for episode in episodes]
         full_mask = mask[..., None] & (np.arange(p.width) < len(p.space))
         return Batch(

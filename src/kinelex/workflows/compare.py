@@ -102,7 +102,8 @@ def _measure(
     size, measured = horizon * len(data.space), Statistics.of(train.actions)
     normalizer = Normalizer.from_statistics(measured)
     scale = np.where(inspection.statistics.constant, np.inf, normalizer.scale)
-    fit_chunks, test_chunks = train.chunks(horizon).sample(FIT_VALUES // size + 50), held.chunks(horizon)
+    train_chunks, test_chunks = train.chunks(horizon), held.chunks(horizon)
+    fit_chunks = train_chunks.sample(FIT_VALUES // size + 50)
     stick = Yardstick(np.asarray(test_chunks.sample(TEST_VALUES // size + 50)), data.space, scale, fps)
 
     def row(name: str) -> tuple[Tokenizer, Representation]:
@@ -125,7 +126,7 @@ def _measure(
         guesses=inspection.guesses,
         horizon=horizon,
         method=(
-            f"Fitted on {len(fit_chunks):,} of the {len(train.chunks(horizon)):,} chunks in "
+            f"Fitted on {len(fit_chunks):,} of the {len(train_chunks):,} chunks in "
             f"{len(train.episode_ends)} episodes, and "
             f"measured on {len(stick.chunks):,} of the {len(test_chunks):,} in {len(held.episode_ends)} held-out "
             "episodes. "

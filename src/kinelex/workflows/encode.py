@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kinelex.base.errors import KinelexError, lookup, needs_extra
 from kinelex.base.progress import progress
 from kinelex.base.storage import PathLike
@@ -85,7 +83,7 @@ def _write_shard(writer: TokenWriter, shard: Shard, data: Dataset) -> Iterator[t
     step = max(1, PART_VALUES // (chunks.horizon * len(data.space)))
     for first in range(0, len(chunks), step):
         part = chunks.take(slice(first, first + step))
-        episodes = np.searchsorted(data.episode_ends, part.starts, side="right")
+        episodes = data.episode_of(part.starts)
         frames, episodes = part.starts - data.episode_starts[episodes], episodes + shard.first_episode
         name = f"part-{episodes[0]:09d}-{frames[0]:09d}.parquet"
         yield name, writer.write(name, episodes, frames, part)

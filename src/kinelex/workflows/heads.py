@@ -83,7 +83,7 @@ def proxy_score(policy: Policy, held: Dataset) -> float:
         observation = {
             "state": None if held.states is None else held.states[start],
             "images": {name: next(iter(held.cameras[name](np.array([start])))) for name in p.cameras},
-            "prompt": held.tasks[np.searchsorted(held.episode_ends, start, side="right")],
+            "prompt": held.tasks[int(held.episode_of(start))],
         }
         answers = policy.infer_batch(
             [policy.prepare(observation | {"seed": PROXY_SAMPLES * int(start) + i}) for i in range(PROXY_SAMPLES)]
