@@ -8,7 +8,8 @@ import numpy as np
 
 from kinelex.actions.normalize import Normalizer, Statistics
 from kinelex.base.errors import KinelexError, listing, lookup, reading
-from kinelex.base.storage import PathLike, read_json, to_json, write_bytes
+from kinelex.base.files import write_bytes
+from kinelex.base.storage import PathLike, read_json, to_json
 
 Layout = Literal["openpi", "openvla", "lerobot"]
 _EPSILON = {"openpi": 1e-6, "openvla": 1e-8, "lerobot": 0.0}

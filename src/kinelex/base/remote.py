@@ -1,13 +1,15 @@
 """A folder on this machine or in object storage (s3://, gs://), through Arrow's file systems."""
 
 import re
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import fs
 
 from kinelex.base.errors import KinelexError, reading
-from kinelex.base.storage import PathLike, write_bytes
+from kinelex.base.files import exclusive, write_bytes
+from kinelex.base.storage import PathLike
 
 
 def is_uri(path: object) -> bool:
@@ -40,10 +42,14 @@ class Folder:
     def open(self, name: str) -> pa.NativeFile:
         return self.system.open_input_file(f"{self.root}/{name}")
 
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keep other writers out. Object storage has no locks."""
+        return exclusive(Path(self.root, "run")) if isinstance(self.system, fs.LocalFileSystem) else nullcontext()
+
     def write(self, name: str, content: bytes) -> None:
         """Whole or not at all: an object appears only once it is complete."""
         if isinstance(self.system, fs.LocalFileSystem):
-            return write_bytes(Path(self.root, name), content)
+            return write_bytes(Path(self.root, name), content, keep_previous=False)
         try:
             with self.system.open_output_stream(f"{self.root}/{name}") as stream:
                 stream.write(content)

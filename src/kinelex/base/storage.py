@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,42 +14,13 @@ import safetensors.numpy
 
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, reading
+from kinelex.base.files import write_bytes
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Tree: TypeAlias = dict[str, Any]
 """Nested dictionaries whose leaves are arrays or JSON values."""
 
 MAX_TEXT_BYTES = 1 << 30
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """Yield a draft path that becomes `path` if the block succeeds, and vanishes if it does not."""
-    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.draft{path.suffix}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield draft
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise KinelexError(f"Cannot write {path} ({error.strerror or error}). Choose a writable folder.") from error
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    """Write a file whole or not at all."""
-    with writing(path) as draft:
-        draft.write_bytes(content)
-
-
-def require_writable(folder: PathLike) -> None:
-    """Fail before long work if its results could not go into `folder`."""
-    nearest = next(path for path in (Path(folder).absolute(), *Path(folder).absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise KinelexError(f"Cannot write into {folder}: {nearest} is not a writable folder. Choose another.")
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
@@ -76,16 +46,40 @@ def to_json(record: object) -> bytes:
 
 @dataclass(frozen=True)
 class Format:
-    """One kind of stored thing, kept as `<folder>/<kind>.safetensors`."""
+    """One kind of stored thing, kept as `<folder>/<kind>.safetensors`.
+
+    To change what is stored, append a migration: the first takes version 1 to version 2, and so on.
+    """
 
     kind: str
-    version: int
+    migrations: Sequence[Callable[[Tree], Tree]] = ()
+
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
 
     def path(self, folder: PathLike) -> Path:
         return Path(folder) / f"{self.kind}.safetensors"
 
-    def save(self, folder: PathLike, tree: Tree) -> None:
-        write_bytes(self.path(folder), self.dumps(tree))
+    def save(self, folder: PathLike, tree: Tree, *, keep_previous: bool = True) -> None:
+        """Write `tree`. With `keep_previous`, a different one in `folder` stays under another name."""
+        keep = keep_previous and self.holds_other(folder, tree)
+        write_bytes(self.path(folder), self.dumps(tree), keep_previous=keep)
+
+    def holds_other(self, folder: PathLike, tree: Tree) -> bool:
+        """Whether saving `tree` in `folder` would replace something else."""
+        with suppress(KinelexError):
+            return fingerprint(self.load(folder)) != fingerprint(tree)
+        return self.path(folder).exists()
+
+    def migrations_from(self, version: int, where: object) -> Sequence[Callable[[Tree], Tree]]:
+        """The steps from a stored `version` to the present one."""
+        if not 1 <= version <= self.version:
+            raise KinelexError(
+                f"{where} is kinelex.{self.kind} version {version}, but this Kinelex reads versions up to "
+                f"{self.version}. Upgrade Kinelex."
+            )
+        return self.migrations[version - 1 :]
 
     def dumps(self, tree: Tree) -> bytes:
         arrays: dict[str, Array] = {}
@@ -99,11 +93,9 @@ class Format:
             raise KinelexError(f"{folder} holds no saved {self.kind}: expected the file {path.name} in that folder.")
         with reading(path), safetensors.safe_open(path, "numpy") as file:
             header = file.metadata()
-            if (header["format"], header["version"]) != (f"kinelex.{self.kind}", str(self.version)):
-                raise KinelexError(
-                    f"{path} is {header['format']} version {header['version']}, but this Kinelex reads "
-                    f"kinelex.{self.kind} version {self.version}. Upgrade Kinelex."
-                )
+            if header["format"] != f"kinelex.{self.kind}":
+                raise KinelexError(f"{path} holds a {header['format']}, not a {self.kind}. Restore its own name.")
+            migrations = self.migrations_from(int(header["version"]), path)
             names = file.keys()
             arrays = {name: file.get_tensor(name) for name in names}
             if header["sha256"] != _digest(header["content"], arrays):
@@ -115,6 +107,8 @@ class Format:
                 for parent in parents:
                     branch = branch[parent]
                 branch[leaf] = array
+            for migrate in migrations:
+                tree = migrate(tree)
             return tree
 
 

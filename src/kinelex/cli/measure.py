@@ -77,7 +77,7 @@ def compare(
         eval_episodes: Closed-loop episodes for each head.
     """
     import kinelex
-    from kinelex.base.storage import require_writable
+    from kinelex.base.files import require_writable
 
     require_writable(out)
     result = kinelex.compare(
@@ -107,6 +107,7 @@ def fit(
     horizon: int | None = None,
     vocab_size: int | None = None,
     normalize: str = "quantile",
+    overwrite: bool = False,
     json: Json = False,
     asked: Asked = Asked(),
     reading: Reading = Reading(),
@@ -120,6 +121,7 @@ def fit(
         horizon: Steps in a chunk; one second by default.
         vocab_size: The most ids to use.
         normalize: quantile, minmax, zscore or none.
+        overwrite: Replace another tokenizer in OUT, which is kept as tokenizer.previous.safetensors.
     """
     from kinelex.report.terminal import show_fit
     from kinelex.workflows.fit import fit_and_save
@@ -131,6 +133,7 @@ def fit(
         horizon=horizon,
         vocab_size=vocab_size,
         normalize=normalize,
+        overwrite=overwrite,
         **asked.numbers(),
     )
     (print_json if json else show_fit)(result)

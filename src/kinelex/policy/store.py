@@ -1,8 +1,5 @@
 """Policies and their ONNX exports on disk, each with known inputs and outputs that are checked on load."""
 
-import os
-from contextlib import suppress
-
 import msgspec
 import numpy as np
 
@@ -14,7 +11,7 @@ from kinelex.policy.pipeline import Pipeline
 from kinelex.policy.policy import Backend, Policy
 from kinelex.tokenizers import restore_tokenizer
 
-POLICY, EXPORT = Format("policy", version=1), Format("export", version=1)
+POLICY, EXPORT = Format("policy"), Format("export")
 CHECKS = 3
 CHECK_TOLERANCE = 2e-3
 
@@ -30,11 +27,6 @@ def save_policy(policy: Policy, folder: PathLike, form: Format = POLICY) -> None
         "backend": policy.backend.state(),
         "check": {"noise": noise, "actions": answers(policy, noise)},
     }
-    if (path := form.path(folder)).exists():
-        previous = path.with_suffix(".previous.safetensors")
-        previous.unlink(missing_ok=True)
-        with suppress(OSError):  # a file system without links
-            os.link(path, previous)
     form.save(folder, tree)
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kinelex.analysis.comparison import Comparison
-from kinelex.base.storage import PathLike, to_json, write_bytes
+from kinelex.base.files import write_bytes
+from kinelex.base.storage import PathLike, to_json
 from kinelex.report import tables
 from kinelex.report.plots import plots
 

@@ -12,8 +12,9 @@ from kinelex.actions import ActionSpace
 from kinelex.analysis.scores import Episode, Evaluation
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, OutputError, needs_extra, require_count
+from kinelex.base.files import writing
 from kinelex.base.progress import progress
-from kinelex.base.storage import PathLike, writing
+from kinelex.base.storage import PathLike
 from kinelex.runtime.executor import ChunkPolicy, Executor
 from kinelex.sim.task import Task
 from kinelex.sim.tasks import find_task

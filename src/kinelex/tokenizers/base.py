@@ -21,7 +21,7 @@ from kinelex.tokenizers.precision import Precision
 from kinelex.tokenizers.tokens import Tokens
 
 T = TypeVar("T")
-FORMAT = Format("tokenizer", version=1)
+FORMAT = Format("tokenizer")
 BLOCK_VALUES = 1 << 17
 """Chunks are processed in blocks of about this many values, which stay in the processor's cache."""
 

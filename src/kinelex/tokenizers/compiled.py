@@ -1,6 +1,7 @@
 """Numba's decorators, with the project's settings. Kernels take their work space as arguments and allocate nothing."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, cast
 
 import numba
@@ -11,8 +12,11 @@ _SETTINGS = {"error_model": "numpy", "_nrt": False}  # without reference counts,
 
 
 def kernel(function: F) -> F:
-    """Compile a loop that Python calls, on first use, and keep the machine code on disk."""
-    return cast(F, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_SETTINGS)(function))
+    """Compile a loop that Python calls, on first use, and keep the machine code on disk where a folder is writable."""
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_SETTINGS)(function)
+    with suppress(RuntimeError):  # Numba found nowhere to write, so each process compiles for itself
+        compiled.enable_caching()
+    return cast(F, compiled)
 
 
 def helper(function: F) -> F:

@@ -14,12 +14,13 @@ import pyarrow.parquet as pq
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, listing, reading
 from kinelex.base.remote import Folder
-from kinelex.base.storage import PathLike, fingerprint
+from kinelex.base.storage import Format, PathLike, fingerprint
 from kinelex.tokenizers.base import FORMAT, Tokenizer
 from kinelex.tokenizers.registry import load_tokenizer
 from kinelex.tokenizers.tokens import Tokens
 
-VERSION = 1
+TOKENS = Format("tokens")
+"""Its migrations apply to the manifest."""
 MANIFEST, TOKENIZER = "_tokens.json", "_tokenizer.safetensors"  # Parquet readers pass over names that start with "_"
 
 
@@ -79,7 +80,7 @@ class TokenWriter:
         self._declare(dict(sorted(parts.items())))
 
     def _declare(self, parts: dict[str, int] | None) -> None:
-        manifest = {"format": "kinelex.tokens", "version": VERSION, "tokenizer": self.identity, "parts": parts}
+        manifest = {"format": "kinelex.tokens", "version": TOKENS.version, "tokenizer": self.identity, "parts": parts}
         self.folder.write(MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
@@ -125,9 +126,6 @@ class TokenDataset:
 def _manifest(folder: Folder) -> dict[str, Any]:
     with reading(f"{folder.shown}/{MANIFEST}"), folder.open(MANIFEST) as file:
         manifest: dict[str, Any] = json.loads(file.read())
-        if manifest["version"] != VERSION:
-            raise KinelexError(
-                f"{folder.shown} is kinelex.tokens version {manifest['version']}, "
-                f"but this Kinelex reads version {VERSION}. Upgrade Kinelex."
-            )
+        for migrate in TOKENS.migrations_from(manifest["version"], folder.shown):
+            manifest = migrate(manifest)
         return manifest

@@ -19,7 +19,7 @@ from kinelex.base.progress import progress
 from kinelex.base.storage import Format, Tree
 from kinelex.training.settings import Settings
 
-CHECKPOINT = Format("checkpoint", version=1)
+CHECKPOINT = Format("checkpoint")
 CHECKPOINT_SECONDS = 15
 AVERAGE_EVERY, LOG_EVERY = 10, 50
 WARM_UP = 0.02
@@ -80,7 +80,7 @@ class Loop:
                     and accelerator.is_main_process
                     and self.seconds - saved > CHECKPOINT_SECONDS
                 ):
-                    CHECKPOINT.save(self.folder, self._state())
+                    CHECKPOINT.save(self.folder, self._state(), keep_previous=False)
                     saved = self.seconds
         for tracker in accelerator.trackers:
             tracker.finish()

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from kinelex.base.arrays import Array
 from kinelex.base.errors import lookup, needs_extra
-from kinelex.base.storage import PathLike, require_writable
+from kinelex.base.files import require_writable
+from kinelex.base.storage import PathLike
 from kinelex.data import Dataset
 from kinelex.data.mixture import Mixture
 from kinelex.models.backbones.language import LanguageBackbone

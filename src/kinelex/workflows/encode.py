@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from kinelex.tokenizers import Tokenizer, load_tokenizer
 from kinelex.tokenizers.stored import TokenWriter
 
 PART_VALUES = 16_000_000
+Shards = Iterator[tuple[Shard, Dataset]]
 
 
 @dataclass(frozen=True)
@@ -54,25 +56,26 @@ def encode(
     opener = partial(open_dataset, data, **reading)
     stream, parts = opener(), dict[str, int]()
     frames = sum(table.size for table in stream.recording.tables)
-    with progress("Encoding", show_progress) as report:
-        for name, rows in run(stream, opener, writer):
+    with progress("Encoding", show_progress) as report, ExitStack() as locks:
+        for name, rows in run(stream, _checked_shards(stream, writer, locks), opener, writer):
             parts[name] = rows
             report(min(sum(parts.values()) / frames, 1), f"{sum(parts.values()):,} chunks")
-    if not parts:
-        raise KinelexError(
-            f"Every episode of {stream.name} is shorter than the horizon of {writer.tokenizer.horizon} steps. "
-            "Fit with a shorter one."
-        )
-    writer.finish(parts)
+        if not parts:
+            raise KinelexError(
+                f"Every episode of {stream.name} is shorter than the horizon of {writer.tokenizer.horizon} steps. "
+                "Fit with a shorter one."
+            )
+        writer.finish(parts)
     return Encoded(writer.folder.shown, sum(parts.values()), len(parts))
 
 
-def _checked_shards(stream: Stream, writer: TokenWriter) -> Iterator[tuple[Shard, Dataset]]:
+def _checked_shards(stream: Stream, writer: TokenWriter, locks: ExitStack) -> Shards:
     """The shards that hold chunks. Nothing is written before the first proves to be the tokenizer's kind of data."""
     own = writer.tokenizer.space
     for shard, data in stream.shards():
         data.space.require_like(own, stream.name, "the tokenizer")
         if not shard.first_episode:
+            locks.enter_context(writer.folder.exclusive())
             writer.begin()
         if data.episode_lengths.max() >= writer.tokenizer.horizon:
             yield shard, data
@@ -89,18 +92,20 @@ def _write_shard(writer: TokenWriter, shard: Shard, data: Dataset) -> Iterator[t
         yield name, writer.write(name, episodes, frames, part)
 
 
-def _locally(stream: Stream, opener: Callable[[], Stream], writer: TokenWriter) -> Iterator[tuple[str, int]]:
-    for shard, data in _checked_shards(stream, writer):
+def _locally(
+    stream: Stream, checked: Shards, opener: Callable[[], Stream], writer: TokenWriter
+) -> Iterator[tuple[str, int]]:
+    for shard, data in checked:
         yield from _write_shard(writer, shard, data)
 
 
 def _on_ray(
-    stream: Stream, opener: Callable[[], Stream], writer: TokenWriter, address: str | None
+    stream: Stream, checked: Shards, opener: Callable[[], Stream], writer: TokenWriter, address: str | None
 ) -> Iterator[tuple[str, int]]:
     with needs_extra("ray"):
         import ray
         import ray.data
-    shards, opened = [shard for shard, _ in _checked_shards(stream, writer)], list[Stream]()
+    shards, opened = [shard for shard, _ in checked], list[Stream]()
     size = stream.shard_frames  # workers must cut the files as this process did
 
     def work(row: dict[str, int]) -> list[dict[str, Any]]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from kinelex.actions import ActionSpace, Normalizer
 from kinelex.base.errors import KinelexError, reading, require_count, require_positive
-from kinelex.base.storage import read_json, to_json, writing
+from kinelex.base.files import writing
+from kinelex.base.storage import read_json, to_json
 from kinelex.tokenizers.base import FORMAT
 from kinelex.tokenizers.fast.tokenizer import Fast
 
