@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import kinelex
 from benchmarks.protocol import SHARED, print_row
 from kinelex.analysis.scores import Evaluation, paired
 from kinelex.data.obstacle import PROMPTS, Obstacle
+from kinelex.guard import Guard
+from kinelex.guard.envelope import Envelope
 from kinelex.report.page import write_report
 from kinelex.report.tables import closed_loop, outcomes
 from kinelex.sim.tasks import METAWORLD_TASKS, find_task, obstacle
@@ -31,14 +34,61 @@ def trained(task, recipe, seed=0, minutes=3.0, label=""):
     return kinelex.load_policy(folder)
 
 
+def bare_pusht(inputs, seed):
+    """Default settings on the dataset as it is published, given only its rate."""
+    if not (folder := OUT / f"bare-{inputs or 'default'}-{seed}").joinpath("policy.safetensors").exists():
+        kinelex.train(kinelex.load_dataset(SHARED / "data/pusht.zarr", fps=10), out=folder, seed=seed, inputs=inputs)
+    return kinelex.load_policy(folder)
+
+
+def headline(label, policies):
+    """One row from a policy for each training seed, 200 episodes each."""
+    runs = [kinelex.evaluate(policy, "pusht", episodes=200, seed=seed) for seed, policy in enumerate(policies)]
+    pooled = Evaluation.of("pusht", [episode for run in runs for episode in run.results])
+    steps = ", ".join(f"{policy.facts['training']['steps']:,}" for policy in policies)
+    print_row(
+        label, *closed_loop(pooled), ", ".join(f"{run.success_rate:.1%}" for run in runs), steps, outcomes(pooled)
+    )
+
+
+@app.command
+def bare(*inputs: str):
+    """The headline: Push-T with nothing declared, from all that it holds ("default") and from its state alone."""
+    print_row("Inputs", "Success", "Score", "Success by seed", "Steps", "Refusals", header=True)
+    for name in inputs or ("default", "state"):
+        headline(name, [bare_pusht(None if name == "default" else name, seed) for seed in range(2)])
+
+
 @app.command
 def pusht(*recipes: str):
-    """The headline: three training seeds, 500 episodes each."""
-    print_row("Head", "Success", "Score", "Success by seed", header=True)
+    """Push-T with the task's declared scene, goal and symmetry."""
+    print_row("Head", "Success", "Score", "Success by seed", "Steps", "Refusals", header=True)
     for recipe in recipes or ("flow", "cascade"):
-        runs = [kinelex.evaluate(trained("pusht", recipe, seed), "pusht", episodes=500, seed=seed) for seed in range(3)]
-        pooled = Evaluation.of("pusht", [episode for run in runs for episode in run.results])
-        print_row(recipe, *closed_loop(pooled), ", ".join(f"{run.success_rate:.1%}" for run in runs))
+        headline(recipe, [trained("pusht", recipe, seed) for seed in range(2)])
+
+
+def unguarded(policy):
+    """The same weights, with only the declared limits."""
+    guard = Guard(envelopes=[Envelope()] * len(policy.space), spelling=policy.pipeline.guard.spelling)
+    pipeline = replace(policy.pipeline, guard=guard)
+    return kinelex.Policy(pipeline, policy.blueprint, policy.tokenizer, policy.backend, policy.facts)
+
+
+@app.command
+def guard():
+    """Does the guard cost success? The same `flow` weights with and without it, on the same 200 episodes."""
+    policies = {
+        "pusht, bare": lambda: bare_pusht("state", 0),
+        "pusht": partial(trained, "pusht", "flow"),
+        **{name: partial(trained, name, "flow", minutes=0.5) for name in ("obstacle", "obstacle-arms")},
+        **{f"metaworld-{n}": partial(trained, f"metaworld-{n}", "flow", minutes=0.5) for n in METAWORLD_TASKS},
+    }
+    print_row("Task", "Guarded: success", "score", "Unguarded: success", "score", "Paired", "Refused", header=True)
+    for label, make in policies.items():
+        policy = make()
+        runs = [kinelex.evaluate(p, label.partition(",")[0], episodes=200) for p in (policy, unguarded(policy))]
+        refusals = " / ".join(str(run.outcomes.get("error", 0)) for run in runs)
+        print_row(label, *closed_loop(runs[0]), *closed_loop(runs[1]), paired(*runs).verdict, refusals)
 
 
 @app.command
@@ -68,36 +118,15 @@ def softmax():
 
 @app.command
 def delay():
-    """Push-T with inference delay, on a simulated clock."""
-    task, run = find_task("pusht"), partial(kinelex.evaluate, trained("pusht", "flow"), episodes=300)
-    print_row("Delay", "Executor", "Success", "Score", "Largest jump, px", "Errors", header=True)
-    results = {("none", "synchronous"): run(task)}
-    for seconds in 0.2, 0.4:
-        results[f"{seconds:g} s", "real time"] = run(task, simulated_delay=seconds)
-        results[f"{seconds:g} s", "right index, no smoothing"] = run(task, simulated_delay=seconds, smooth=False)
-        results[f"{seconds:g} s", "naive: a late chunk from its start"] = run(
-            replace(task, make=partial(Stale, task, round(10 * seconds)))
-        )
-    for labels, result in results.items():
-        print_row(*labels, *closed_loop(result), f"{result.largest_jump:.0f}", outcomes(result))
-
-
-class Stale:
-    """The task, observed `ticks` late: the same as playing each late chunk from its first step."""
-
-    def __init__(self, task, ticks):
-        self.env, self.ticks = task.make(), ticks
-        self.close = self.env.close
-
-    def reset(self, seed):
-        observation, info = self.env.reset(seed=seed)
-        self.seen = [observation] * self.ticks
-        return observation, info
-
-    def step(self, action):
-        observation, *rest = self.env.step(action)
-        self.seen.append(observation)
-        return self.seen.pop(0), *rest
+    """Push-T with inference delay on a simulated clock, with and without smoothing: two seeds of 200 episodes."""
+    kinds = {"bare, state": partial(bare_pusht, "state"), "declared": partial(trained, "pusht", "flow")}
+    print_row("Policy", "Delay", "Smoothing", "Success", "Score", "Largest jump, px", header=True)
+    for (label, make), seconds, smooth in product(kinds.items(), (0.2, 0.4), (True, False)):
+        options = {"episodes": 200, "simulated_delay": seconds, "smooth": smooth}
+        runs = [kinelex.evaluate(make(seed), "pusht", seed=seed, **options) for seed in range(2)]
+        pooled = Evaluation.of("pusht", [episode for run in runs for episode in run.results])
+        jump = max(run.largest_jump for run in runs)
+        print_row(label, f"{seconds:g} s", "on" if smooth else "off", *closed_loop(pooled), f"{jump:.0f}")
 
 
 @app.command

@@ -47,7 +47,7 @@ def test_ids_after_the_end_change_nothing(tokenizer, motion, extra):
     np.testing.assert_array_equal(tokenizer.decode([row + extra for row in rows]), tokenizer.decode(rows))
 
 
-@given(st.lists(st.integers(0, 1023), max_size=80))
+@given(st.lists(st.integers(0, 1023), min_size=1, max_size=80))
 def test_any_ids_decode_to_a_plausible_chunk(tokenizer, motion, ids):
     low, high = motion[0].min((0, 1)), motion[0].max((0, 1))
     chunks = tokenizer.decode(
@@ -60,10 +60,11 @@ def test_any_ids_decode_to_a_plausible_chunk(tokenizer, motion, ids):
 def test_error_falls_with_every_prefix(tokenizer, motion):
     tokens, scale = tokenizer.encode(motion[1]), tokenizer.unit
     errors = [
-        np.mean(((tokenizer.decode(tokens.prefix(n)) - motion[1]) / scale) ** 2) for n in range(tokens.ids.shape[1] + 1)
+        np.mean(((tokenizer.decode(tokens.prefix(n)) - motion[1]) / scale) ** 2)
+        for n in range(1, tokens.ids.shape[1] + 1)
     ]
     assert (np.diff(errors) <= 1e-9).all()
-    assert errors[1] < errors[0] / 2
+    assert errors[0] < np.mean(((motion[1] - tokenizer.centre) / scale) ** 2) / 2
     assert tokenizer.encode(motion[1], max_tokens=3).tolist() == tokens.prefix(3).tolist()
 
 

@@ -84,6 +84,7 @@ def test_limits_are_enforced_and_counted():
     executor = Executor(
         Script([[0, 0, 358], [3, 0.05, 1], [3, -4, 341], [1, 0, 356]]), fps=10, space=ActionSpace(dimensions)
     )
+    executor.reset(position=[0, 0, 358])
     np.testing.assert_allclose(drive(executor, 4), [[0, 0, 358], [0.5, 0.05, 1], [1, -0.1, 356], [1, 0, 356]])
     assert (executor.counts.position_limited, executor.counts.speed_limited) == (2, 2)
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
+from kinelex.actions.noise import parked_actions
 from kinelex.actions.space import ActionSpace
 from kinelex.base.arrays import Array, as_floats, spread_indices
 from kinelex.base.errors import KinelexError
@@ -73,15 +74,16 @@ class Chunks(NDArrayOperatorsMixin):
 
     def idle(self) -> Array:
         """(B,), true where no dimension moves within the chunk. A gripper that moves alone is not idle."""
-        threshold = IDLE_SHARE * np.ptp(self.actions, axis=0)
-        rates = self.space.columns("delta", "velocity")
+        noise = parked_actions(self.actions, np.unique(np.append(self.stops, len(self.actions))))
+        threshold = np.where(noise, np.inf, IDLE_SHARE * np.ptp(self.actions, axis=0))
+        rates = self.space.rates()
         step = max(1, 1_000_000 // (self.horizon * self.shape[2]))
         flags = [np.zeros(0, dtype=bool)]
         for first in range(0, len(self), step):
             block = np.asarray(self.take(slice(first, first + step)))
             motion = self.space.difference(block, block[:, :1])
             motion[..., rates] = block[..., rates]
-            flags.append((abs(motion) <= threshold).all((1, 2)))
+            flags.append(np.asarray((abs(motion) <= threshold).all((1, 2))))
         return np.concatenate(flags)
 
     def moving(self) -> Self:
@@ -92,7 +94,7 @@ class Chunks(NDArrayOperatorsMixin):
         rows = np.minimum(self.starts[:, None] + np.arange(self.horizon), self.stops[:, None] - 1)
         array: Array = self.actions.take(rows, axis=0)
         if (self.starts + self.horizon > self.stops).any():
-            array[~self.mask] = self.space.at_rest(array[~self.mask])
+            array[~self.mask] = self.space.at_rest(array[~self.mask], hold_grippers=True)
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The same actions in another spelling: other units, another rotation convention, unwrapped angles, more columns."""
+"""The same actions in another spelling: other units, another rotation convention, more columns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from kinelex.actions import rotations, units
-from kinelex.actions.space import SIZED_FIELDS, ActionSpace, Dimension, wrap
+from kinelex.actions.space import SIZED_FIELDS, ActionSpace, Dimension
 from kinelex.base.arrays import Array, as_floats
 from kinelex.base.errors import KinelexError, lookup, require_count
 
@@ -75,29 +75,6 @@ class ConvertRotation:
         result = np.empty((*values.shape[:-1], len(target)))
         result[..., np.delete(np.arange(len(target)), new.columns)] = np.delete(values, old.columns, axis=-1)
         new.write(old.read(values), result)
-        return result
-
-
-@dataclass(frozen=True)
-class Unwrap:
-    """Take the jumps out of periodic dimensions, so that a chunk across the seam is smooth."""
-
-    space: ActionSpace
-
-    def apply(self, actions: ArrayLike) -> Array:
-        """Actions (..., T, D) that move the short way at each step."""
-        result = checked(actions, len(self.space))
-        for i, d in enumerate(self.space.dimensions):
-            if d.period is not None:
-                result[..., i] = np.unwrap(result[..., i], period=d.period)
-        return result
-
-    def invert(self, actions: ArrayLike) -> Array:
-        """Actions (..., D) wrapped into the period that starts at `low`, or without one, that is centred on zero."""
-        result = checked(actions, len(self.space))
-        for i, d in enumerate(self.space.dimensions):
-            if d.period is not None:
-                result[..., i] = wrap(result[..., i], d.period, 0.0 if d.low is None else d.low + d.period / 2)
         return result
 
 

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinelex.actions.space import ActionSpace, wrap
+from kinelex.actions.space import ActionSpace
+from kinelex.actions.unwrap import Unwrap
 from kinelex.base.arrays import Array, as_floats
 from kinelex.base.errors import KinelexError, KinelexWarning, listing
 
@@ -134,15 +135,14 @@ class StepDelta:
 def _compose(space: ActionSpace, values: Array, anchors: Array, moved: list[int], sign: int) -> Array:
     """Add `anchors` to the `moved` columns of `values`, or with a negative `sign` take them away.
 
-    A periodic sum lands within its declared limits; without limits it stays beside its anchor.
+    A periodic offset goes the short way. A sum lands within its declared limits, or else stays beside its anchor.
     """
-    result: Array = values + anchors * np.array([sign * (i in moved) for i in range(len(space))], np.float64)
-    for i in moved:
-        d = space.dimensions[i]
-        if d.period is not None and sign < 0:
-            result[..., i] = wrap(result[..., i], d.period)
-        elif d.period is not None and d.low is not None and d.high is not None:
-            result[..., i] = wrap(result[..., i], d.period, (d.low + d.high) / 2)
+    shifted = np.array([i in moved for i in range(len(space))])
+    result: Array = values + anchors * (shifted * float(sign))
+    if space.circles:
+        limited = space.values("high") - space.values("low") <= space.circles.periods
+        centre = np.where(shifted, 0, np.nan) if sign < 0 else np.where(shifted & limited, Unwrap(space).window, np.nan)
+        result = space.circles.wrap(result, centre)
     for group in space.rotations().values():
         if group.columns[0] in moved and values.size:
             anchor = group.read(np.broadcast_to(anchors, values.shape))

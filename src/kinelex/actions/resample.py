@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from kinelex.actions.convert import checked
 from kinelex.actions.rotations import RotationGroup
-from kinelex.actions.space import ActionSpace, wrap
+from kinelex.actions.space import ActionSpace
+from kinelex.actions.unwrap import Unwrap
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, listing, require_count, require_positive
 
@@ -24,6 +25,8 @@ class Resample:
     space: ActionSpace
     fps: float
     new_fps: float
+    unwrap: Unwrap | None = None
+    """How the whole dataset spells its angles; by default, as the actions that are resampled do."""
 
     def __post_init__(self) -> None:
         require_positive(self.fps, "The rate")
@@ -46,21 +49,24 @@ class Resample:
         count = require_count(len(actions) if actions.ndim == 2 else 0, "The number of (steps, dims) rows")
         edges = np.minimum(np.arange(math.ceil(count / stride - 1e-9) + 1) * stride, count)
         times, steps = np.minimum(edges[:-1], count - 1), np.arange(count + 1)
+        unwrap = self.unwrap or Unwrap.fit(self.space, actions)
+        actions = unwrap.apply(actions)
         result: Array = actions[(times + 1e-9).astype(int)]
+        held = result.copy()
         for i in self.space.columns("absolute"):
-            period = self.space.dimensions[i].period
-            if period is None:
-                result[:, i] = np.interp(times, steps[:-1], actions[:, i])
-            else:
-                smooth = np.interp(times, steps[:-1], np.unwrap(actions[:, i], period=period))
-                result[:, i] = wrap(smooth, period, period / 2 if actions[:, i].max() > period / 2 else 0.0)
+            result[:, i] = np.interp(times, steps[:-1], actions[:, i])
         for i, dimension in enumerate(self.space.dimensions):
             if dimension.mode in ("delta", "velocity") and dimension.gripper != "binary":
                 moved = np.diff(np.interp(edges, steps, np.append(0, actions[:, i].cumsum())))
                 result[:, i] = moved if dimension.mode == "delta" else moved / np.diff(edges)
         for group in self.space.rotations().values():
             self._resample_rotation(group, actions, edges, result)
-        return result
+        return unwrap.invert(unwrap.circles.nearest(result, np.where(self._turning, held, np.nan)))
+
+    @property
+    def _turning(self) -> Array:
+        """(D,), true for the columns of rotations, which come back from SciPy in its own spelling."""
+        return np.array([d.rotation is not None for d in self.space.dimensions])
 
     def _resample_rotation(self, group: RotationGroup, actions: Array, edges: Array, result: Array) -> None:
         from scipy.spatial.transform import Rotation, Slerp

@@ -1,5 +1,6 @@
 """Rotation conventions, read and written through SciPy."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -36,6 +37,34 @@ class RotationGroup:
     convention: str
     radians: float = 1.0
 
+    @property
+    def is_euler(self) -> bool:
+        return self.convention.startswith(("intrinsic", "extrinsic"))
+
+    @property
+    def turn(self) -> float:
+        """A whole turn in the columns' unit."""
+        return math.tau / self.radians
+
+    def twin(self, values: Array) -> Array:
+        """The other spelling of a quaternion, a rotation vector or Euler angles, (..., width)."""
+        half = self.turn / 2
+        if self.is_euler:
+            repeats_axis = self.convention[-3] == self.convention[-1]
+            return np.asarray(values * (1, -1, 1) + (half, 0 if repeats_axis else half, half))
+        if self.convention == "rotvec":
+            angles = np.linalg.norm(values, axis=-1, keepdims=True)
+            return np.asarray(values - self.turn * values / np.where(angles > 0, angles, 1))
+        return -values
+
+    def project(self, values: Array) -> Array:
+        """`values` (..., width) as a valid rotation: a quaternion of length 1, or two orthonormal axes."""
+        if len(self.columns) == 6:
+            first = unit_vectors(values[..., :3])
+            along = (values[..., 3:] * first).sum(-1, keepdims=True)
+            return np.concatenate([first, unit_vectors(values[..., 3:] - along * first)], -1)
+        return unit_vectors(values) if len(self.columns) == 4 else values
+
     def read(self, actions: Array) -> "Rotation":
         """The rotations in `actions` (..., D), flattened."""
         from scipy.spatial.transform import Rotation
@@ -47,9 +76,9 @@ class RotationGroup:
         if kind == "quat":
             return Rotation.from_quat(unit_vectors(values), scalar_first=order == "wxyz")
         if kind == "6d":
-            first = unit_vectors(values[:, :3])
-            third = unit_vectors(np.cross(first, values[:, 3:]))
-            return Rotation.from_matrix(np.stack([first, np.cross(third, first), third], 1 if order == "rows" else 2))
+            first, second = np.split(self.project(values), 2, axis=1)
+            axes = [first, second, np.cross(first, second)]
+            return Rotation.from_matrix(np.stack(axes, 1 if order == "rows" else 2))
         return Rotation.from_euler(order.upper() if kind == "intrinsic" else order, values * self.radians)
 
     def write(self, rotations: "Rotation", actions: Array) -> None:

@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Literal, Self, get_args
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import asdict, force_setattr
 
 from kinelex.actions import rotations, units
+from kinelex.actions.circles import Circles
 from kinelex.actions.rotations import RotationGroup
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, listing, require_positive
@@ -18,6 +20,12 @@ Mode = Literal["absolute", "delta", "velocity"]
 Gripper = Literal["binary", "continuous"]
 SIZED_FIELDS = ("period", "open", "closed", "low", "high", "max_speed")
 """The fields of a dimension that are in its unit."""
+_NO_TURN = {
+    "quat_xyzw": (0, 0, 0, 1),
+    "quat_wxyz": (1, 0, 0, 0),
+    "6d_rows": (1, 0, 0, 0, 1, 0),
+    "6d_columns": (1, 0, 0, 0, 1, 0),
+}
 
 
 class Dimension(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -62,6 +70,14 @@ class Dimension(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
             self._require(self.low <= self.high, f"low {self.low} is above high {self.high}; swap them")
         self._require((self.rotation is None) == (self.convention is None), "give both rotation and convention")
 
+    def merged(self, other: "Dimension") -> "Dimension":
+        """All that either declares. Of two limits the tighter holds; otherwise this one's fields come first."""
+        fields = asdict(other) | {name: value for name, value in asdict(self).items() if value is not None}
+        for name, tighter in ("low", max), ("high", min), ("max_speed", min):
+            if None not in (limits := [getattr(self, name), getattr(other, name)]):
+                fields[name] = tighter(limits)
+        return Dimension(**fields)
+
     def _require(self, condition: bool, problem: str) -> None:
         if not condition:
             raise KinelexError(f"Dimension {self.name!r}: {problem}.")
@@ -80,7 +96,7 @@ class PlanarScene(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     """The object is its own mirror image about its own y axis."""
 
 
-class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, dict=True):
     """The meaning of every dimension of an action, in order."""
 
     dimensions: Sequence[Dimension]
@@ -133,6 +149,12 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
                         "Convert the data."
                     )
 
+    def merged(self, other: "ActionSpace", mine: str, theirs: str) -> "ActionSpace":
+        """All that either declares, so that no limit is dropped. `mine` and `theirs` name them if they conflict."""
+        self.require_like(other, mine, theirs)
+        dimensions = [own.merged(added) for own, added in zip(self.dimensions, other.dimensions, strict=True)]
+        return ActionSpace(dimensions, self.scene or other.scene)
+
     def unit_groups(self) -> dict[str | None, list[int]]:
         """The columns of each unit: the only ones whose errors may be pooled."""
         groups: dict[str | None, list[int]] = {}
@@ -157,24 +179,29 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
             groups[name] = RotationGroup(columns, convention, radians)
         return groups
 
+    @cached_property
+    def circles(self) -> Circles:
+        """The dimensions in which different numbers mean the same pose. A velocity has none."""
+        periods, twinned = self.values("period"), []
+        periods[self.columns("velocity")] = np.nan
+        for group in self.rotations().values():
+            if len(group.columns) < 6 and self.dimensions[group.columns[0]].mode != "velocity":
+                twinned.append(group)
+                if group.is_euler:
+                    periods[group.columns] = group.turn
+        return Circles(periods, twinned)
+
     def difference(self, actions: Array, others: Array) -> Array:
         """`actions - others`, (..., D), the short way round for periods and rotations.
 
         A rotation in three numbers gives the rotation vector between the two, in its own unit.
         """
-        result = np.asarray(np.subtract(actions, others, dtype=np.float64))
-        for i, dimension in enumerate(self.dimensions):
-            if dimension.period is not None:
-                result[..., i] = wrap(result[..., i], dimension.period)
-        for group in self.rotations().values():
-            new, old = np.broadcast_arrays(actions, others)
-            columns = group.columns
-            if len(columns) == 3 and self.dimensions[columns[0]].mode != "velocity":
-                between = group.read(new) * group.read(old).inv()
-                RotationGroup(columns, "rotvec", group.radians).write(between, result)
-            elif len(columns) == 4:
-                opposed = (new[..., columns] * old[..., columns]).sum(-1, keepdims=True) < 0
-                result[..., columns] = np.where(opposed, -new[..., columns], new[..., columns]) - old[..., columns]
+        nearest = self.circles.nearest(actions, others) if self.circles else actions
+        result = np.asarray(np.subtract(nearest, others, dtype=np.float64))
+        for group in self.circles.rotations:
+            if len(group.columns) == 3:
+                new, old = (group.read(side) for side in np.broadcast_arrays(actions, others))
+                RotationGroup(group.columns, "rotvec", group.radians).write(new * old.inv(), result)
         return result
 
     def mean(self, actions: Array, weights: Array | None = None) -> Array:
@@ -184,13 +211,23 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
             group.write(group.read(actions).mean(weights), result)
         return result
 
-    def at_rest(self, actions: Array) -> Array:
-        """What keeps the robot where `actions` (..., D) left it: the same targets and grippers, and no other motion."""
-        result = actions.copy()
-        result[..., self.columns("delta", "velocity")] = 0
+    def rates(self) -> list[int]:
+        """The dimensions that go on moving while their command is repeated, continuous grippers included."""
+        return [i for i, d in enumerate(self.dimensions) if d.mode in ("delta", "velocity") and d.gripper != "binary"]
+
+    def identity(self) -> Array:
+        """(D,): no change. Zero, but for the rotations that spell "no turn" otherwise."""
+        result = np.zeros(len(self))
         for group in self.rotations().values():
-            if self.dimensions[group.columns[0]].mode == "delta":
-                group.write(group.read(actions) ** 0, result)
+            if self.dimensions[group.columns[0]].mode != "velocity":
+                result[group.columns] = _NO_TURN.get(group.convention, 0)
+        return result
+
+    def at_rest(self, actions: Array, *, hold_grippers: bool = False) -> Array:
+        """What keeps the robot where `actions` (..., D) left it: the same targets, and no delta or velocity."""
+        result = actions.copy()
+        columns = self.columns("delta", "velocity") if hold_grippers else self.rates()
+        result[..., columns] = self.identity()[columns]
         return result
 
     def project(self, actions: Array) -> Array:
@@ -208,8 +245,3 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     def quaternions(self) -> list[list[int]]:
         """The columns of each quaternion."""
         return [group.columns for group in self.rotations().values() if len(group.columns) == 4]
-
-
-def wrap(values: Array, period: float | Array, centre: float | Array = 0.0) -> Array:
-    """`values` moved by whole periods to within half a period of `centre`."""
-    return np.asarray(values - period * np.floor((values - centre) / period + 0.5))

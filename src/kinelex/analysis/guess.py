@@ -1,4 +1,4 @@
-"""What undeclared dimensions seem to mean. A guess is shown as one, and never reaches a tokenizer or a policy."""
+"""What undeclared dimensions seem to mean. A guess is shown as one, and never changes what is learnt."""
 
 import re
 from dataclasses import dataclass
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from kinelex.actions import ActionSpace, Dimension
+from kinelex.actions import ActionSpace, Dimension, Unwrap
+from kinelex.actions.circles import wrap
 from kinelex.actions.relative import state_columns
 from kinelex.actions.space import Mode
-from kinelex.base.arrays import Array, spread_indices
+from kinelex.base.arrays import correlations, spread_indices
 from kinelex.data import Dataset
 
 SAMPLE = 20_000
@@ -32,18 +33,25 @@ class Guess:
 def guess_meanings(data: Dataset) -> list[Guess]:
     """From names, and from how each dimension follows the state."""
     rows = spread_indices(len(data.actions), SAMPLE)
+    unwrap = Unwrap.fit(data.space, data.actions[rows])
     actions = data.actions[rows].astype(np.float64)
+    if unwrap.centre is not None:
+        actions = unwrap.circles.wrap(actions, unwrap.centre)
     states = np.zeros((len(rows), 0)) if data.states is None else data.states[rows].astype(np.float64)
-    follows = _correlations(actions, states)
+    follows = correlations(actions, states)
     moves = np.zeros_like(follows)
     if data.states is not None:
-        inner = rows[~np.isin(rows + 1, data.episode_ends)]
-        moves = _correlations(data.actions[inner], data.states[inner + 1] - data.states[inner])
+        inner = data.inner_rows(SAMPLE)
+        moves = correlations(data.actions[inner], data.states[inner + 1] - data.states[inner])
     guesses = []
     for i, (dimension, column) in enumerate(
         zip(data.space.dimensions, state_columns(data.space, data.state_names), strict=True)
     ):
-        gaps = np.sqrt(np.mean((states - actions[:, i, None]) ** 2, axis=0))
+        nearest = states
+        if i in unwrap.circles.periodic:
+            nearest = wrap(states, unwrap.circles.periods[i], actions[:, i, None])
+            follows[i] = correlations(actions[:, i, None], nearest)
+        gaps = np.sqrt(np.mean((nearest - actions[:, i, None]) ** 2, axis=0))
         near = (gaps < 0.6 * actions[:, i].std()) & (follows[i] > 0.8)
         if column is None and near.any():
             column = i if i < len(near) and near[i] else int(np.where(near, gaps, np.inf).argmin())
@@ -67,10 +75,3 @@ def assumed_space(space: ActionSpace, guesses: list[Guess]) -> ActionSpace:
         return replace(dimension, mode=dimension.mode or guess.mode or "absolute", state=guess.state, gripper=gripper)
 
     return ActionSpace([completed(*pair) for pair in zip(space.dimensions, guesses, strict=True)])
-
-
-def _correlations(first: Array, second: Array) -> Array:
-    if not len(first):
-        return np.zeros((first.shape[1], second.shape[1]))
-    first, second = ((values - values.mean(0)) / (values.std(0) + 1e-12) for values in (first, second))
-    return np.asarray(first.T @ second / len(first))

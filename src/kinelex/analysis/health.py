@@ -8,15 +8,18 @@ from typing import Literal
 import numpy as np
 
 from kinelex.actions import Dimension, Statistics
+from kinelex.actions.noise import parked_actions
 from kinelex.actions.relative import state_columns
+from kinelex.analysis import faults
 from kinelex.analysis.guess import Guess, guess_meanings
 from kinelex.base.arrays import Array, spread_indices
-from kinelex.base.errors import listing
+from kinelex.base.errors import listing, same_rate
 from kinelex.data import Dataset
 from kinelex.data.dataset import Census
 
 Severity = Literal["fault", "warning", "note"]
-PERIODS = {"2 pi": math.tau, "360": 360.0, "4096": 4096.0}
+FAULT_KINDS = ("limits", "units", "gripper", "mode", "copied", "wrap", "flips", "still", "rate")
+"""The faults that data can have by itself."""
 SPIKE_RATIO = 10
 IDLE_SAMPLE = 100_000
 
@@ -60,11 +63,12 @@ def inspect(data: Dataset, *, horizon: int | None = None, statistics: Statistics
     census = data.census or Census(len(data.episode_ends), len(data.actions), Statistics.of(data.actions))
     measured, guesses = census.statistics, guess_meanings(data)
     horizon = horizon or (10 if data.fps is None else data.default_horizon())
+    parked = measured.constant | parked_actions(data.actions, data.episode_ends, data.states)
     findings = [
         *(() if statistics is None else _given_statistics(data, measured, statistics)),
-        *_meaning(data, measured),
-        *_jumps(data, measured),
-        *_ranges(data, measured),
+        *_meaning(data, measured, parked),
+        *_jumps(data, measured, parked),
+        *_ranges(data, measured, parked),
         *_stillness(data, horizon),
         *_recording(data),
     ]
@@ -127,7 +131,7 @@ def _given_statistics(data: Dataset, measured: Statistics, given: Statistics) ->
         yield Finding("fault", "statistics", message, remedy)
 
 
-def _meaning(data: Dataset, s: Statistics) -> Iterator[Finding]:
+def _meaning(data: Dataset, s: Statistics, parked: Array) -> Iterator[Finding]:
     space = data.space
     if (
         beyond := (s.min < space.values("low") - 1e-6 * abs(s.min)) | (s.max > space.values("high") + 1e-6 * abs(s.max))
@@ -158,12 +162,8 @@ def _meaning(data: Dataset, s: Statistics) -> Iterator[Finding]:
         return
     rows = spread_indices(len(data.actions), 20_000)
     actions, states = data.actions[rows], data.states[rows]
-    copied = (
-        np.array([(states == column[:, None]).mean(0).max(initial=0) > 0.98 for column in actions.T])
-        & ~s.constant
-        & ~s.rare
-    )
-    if (copied := copied & [len(np.unique(column)) > 2 for column in actions.T]).any():
+    copied = np.isin(np.arange(len(space)), list(faults.copied_from_state(data))) & ~parked
+    if copied.any():
         message = (
             f"The action is a copy of the same frame's state for {_named(data, copied)}: "
             "a policy would learn to stay still."
@@ -171,7 +171,7 @@ def _meaning(data: Dataset, s: Statistics) -> Iterator[Finding]:
         yield Finding("fault", "copied", message, "Record the commands, or use the next frame's state as the action.")
     columns = state_columns(space, data.state_names)
     for i, (d, column) in enumerate(zip(space.dimensions, columns, strict=True)):
-        if column is None or d.gripper or d.rotation or d.period or s.constant[i]:
+        if column is None or d.gripper or d.rotation or d.period or parked[i]:
             continue
         gap = (actions[:, i] - states[:, column]).std() / actions[:, i].std()
         if (d.mode == "absolute" and gap > 1.5) or (d.mode == "delta" and gap < 0.3):
@@ -180,26 +180,29 @@ def _meaning(data: Dataset, s: Statistics) -> Iterator[Finding]:
             yield Finding("fault", "mode", message, "Check its mode, its unit and its state column.")
 
 
-def _jumps(data: Dataset, s: Statistics) -> Iterator[Finding]:
+def _jumps(data: Dataset, s: Statistics, parked: Array) -> Iterator[Finding]:
+    periods, quaternions = faults.undeclared_periods(data), faults.undeclared_quaternions(data)
+    for i, period in periods.items():
+        message = f"{data.space.names[i]} seems to wrap around: it jumps by a whole period of {faults.PERIODS[period]}."
+        yield Finding("fault", "wrap", message, "Declare its period, so that differences and errors go the short way.")
+    for columns in quaternions:
+        message = f"{listing(data.space.names[i] for i in columns)} seem to be a quaternion whose sign flips."
+        yield Finding(
+            "fault", "flips", message, "Declare their rotation and convention, so that q and -q are one pose."
+        )
+    explained = set(periods).union(*quaternions)
     within, spiky = _within_episodes(data), {}
     for i, d in enumerate(data.space.dimensions):
         column = data.actions[:, i].astype(np.float64)
-        steps, span = np.diff(column) * within, s.max[i] - s.min[i]
-        if s.constant[i] or d.period or d.gripper or d.rotation or np.isin(column, (s.min[i], s.max[i])).all():
-            continue
-        seams = {
-            name: np.count_nonzero(abs(abs(steps) / period - 1) < 0.1)
-            for name, period in PERIODS.items()
-            if 0.9 < span / period < 1.01
-        }
-        if any(seams.values()):
-            message = (
-                f"{d.name} seems to wrap around: it jumps by a whole period of {next(iter(seams))}, "
-                f"{sum(seams.values())} times."
-            )
-            yield Finding(
-                "fault", "wrap", message, "Declare its period, so that differences and errors go the short way."
-            )
+        steps = np.diff(column) * within
+        if (
+            parked[i]
+            or i in explained
+            or d.period
+            or d.gripper
+            or d.rotation
+            or np.isin(column, (s.min[i], s.max[i])).all()
+        ):
             continue
         # A spike leaves the usual range far behind, or is one frame far from both neighbours.
         usual = s.q99[i] - s.q01[i]
@@ -225,7 +228,7 @@ def _jumps(data: Dataset, s: Statistics) -> Iterator[Finding]:
         )
 
 
-def _ranges(data: Dataset, s: Statistics) -> Iterator[Finding]:
+def _ranges(data: Dataset, s: Statistics, parked: Array) -> Iterator[Finding]:
     if s.rare.any():
         message = f"Rarely moving: q01..q99 misses nearly all the range of {_named(data, s.rare)}."
         yield Finding(
@@ -234,8 +237,12 @@ def _ranges(data: Dataset, s: Statistics) -> Iterator[Finding]:
             message,
             "Kinelex scales these by min..max. Plain quantile scaling elsewhere would blow them up.",
         )
-    if s.constant.any():
-        message = f"{s.constant.sum()} of {len(s.constant)} dimensions are constant: {_named(data, s.constant)}."
+    if parked.all():
+        message = "No dimension ever moves by more than its noise: the robot stands still throughout."
+        yield Finding("fault", "still", message, "Check that the action column holds the commands, and record again.")
+    if parked.any():
+        noise = ", but for sensor noise" if (parked & ~s.constant).any() else ""
+        message = f"{parked.sum()} of {len(parked)} dimensions are constant{noise}: {_named(data, parked)}."
         yield Finding(
             "warning",
             "constant",
@@ -274,9 +281,23 @@ def _stillness(data: Dataset, horizon: int) -> Iterator[Finding]:
             yield Finding("warning", "idle", message, "Trim the pauses, or drop these chunks with chunks.moving().")
 
 
+def _recorded_rate(data: Dataset) -> float | None:
+    """The rate that the files or their timestamps state, if it is not the dataset's."""
+    if data.fps is None or data.stored_fps is not None:
+        return None if same_rate(data.fps or 1, data.stored_fps or 1) else data.stored_fps
+    if data.timestamps is None or not len(rows := data.inner_rows(1000)):
+        return None
+    ticks = np.median(data.timestamps[rows + 1].astype(np.float64) - data.timestamps[rows]) * data.fps
+    in_seconds = 0.02 < ticks < 50  # otherwise the clock counts something else, which is why a rate was given
+    return float(data.fps / ticks) if in_seconds and abs(ticks - 1) > 0.2 and ticks != data.fps else None
+
+
 def _recording(data: Dataset) -> Iterator[Finding]:
     if data.fps is None:
         yield Finding("warning", "rate", "The control rate is not stored.", "Give it in Hz with --fps.")
+    elif (recorded := _recorded_rate(data)) is not None:
+        message = f"The rate is given as {data.fps:g} Hz, but the data was recorded at {recorded:.4g} Hz."
+        yield Finding("fault", "rate", message, "Leave --fps out. To change the rate, use data.resample(fps).")
     elif data.timestamps is not None:
         steps = np.diff(data.timestamps)[_within_episodes(data)] * data.fps
         if steps.size and (uneven := np.mean(abs(steps - 1) > 0.25)) > 0.001:

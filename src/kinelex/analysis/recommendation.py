@@ -25,7 +25,7 @@ class Recommendation:
     horizon: int
     execute_steps: int
     tokenizer: str | None
-    """The choice for a model that must write tokens."""
+    """The shortest code that errs little. Whether a model can learn to write it is not measured."""
     reasons: list[Reason]
 
 
@@ -40,10 +40,10 @@ def recommend(
         "longer chunks are "
         "smoother and cheaper per second, shorter ones react sooner. Executing half leaves time to infer the next."
     )
-    representation = "cascade" if head == "cascade" else "continuous"
+    representation = "continuous"
     summary = f"{_choice(representation, head)} Predict {horizon} steps and execute {execute}."
     if tokenizer is not None:
-        summary += f" In a language model, use the {tokenizer} tokenizer."
+        summary += f" The shortest precise token code is {tokenizer}, but nothing here shows that a model can learn it."
     return Recommendation(
         summary, representation, head, horizon, execute, tokenizer, [*reasons, *why, Reason("rule of thumb", timing)]
     )
@@ -84,8 +84,8 @@ def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
         ]
     if ambiguity.share > FALSE_ALARMS:
         rule = (
-            "Squared error would average those chunks into one that nobody demonstrated. The cascade head picks one; "
-            "on the benchmark tasks it matched a flow head, and learnt sooner. To stay continuous, use flow."
+            "Squared error would average those chunks into one that nobody demonstrated. The cascade head picks one: "
+            "it draws a few codewords and regresses the rest, so it writes no tokens. A flow head picks one too."
         )
         return "cascade", [found, Reason("rule of thumb", rule)]
     spread = Reason("measured", f"The state leaves {ambiguity.unexplained:.0%} of the following motion unexplained.")
@@ -120,7 +120,11 @@ def _tokenizer(rows: list[Representation], baseline: Baseline) -> tuple[str | No
         text += (
             f" Next comes {others[0].name}, with {others[0].tokens_mean:.1f} tokens at {others[0].relative_rmse:.1%}."
         )
-    reasons = [Reason("measured", text)]
+    unproven = (
+        "Length and error say nothing of control: models that wrote cascade or FAST ids have failed every episode of "
+        "a two-arm task that regression solved. Test a token head in closed loop before you rely on it."
+    )
+    reasons = [Reason("measured", text), Reason("rule of thumb", unproven)]
     if best.relative_rmse > 0.25 * baseline.hold_still_relative_rmse:
         reasons.append(
             Reason(

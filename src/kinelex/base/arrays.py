@@ -43,6 +43,14 @@ def spell(value: float) -> str:
     return "NaN" if math.isnan(value) else f"infinite ({value})"
 
 
+def correlations(first: Array, second: Array) -> Array:
+    """(A, B), between the columns of `first` (N, A) and `second` (N, B). A constant correlates with nothing."""
+    if not len(first):
+        return np.zeros((first.shape[1], second.shape[1]))
+    first, second = ((values - values.mean(0)) / (values.std(0) + 1e-12) for values in (first, second))
+    return np.asarray(first.T @ second / len(first))
+
+
 def spread_indices(count: int, most: int) -> Array:
     """At most `most` indices below `count`, evenly spread and in order."""
     return np.arange(count) if count <= most else np.linspace(0, count - 1, most).round().astype(np.int64)

@@ -1,6 +1,7 @@
 """The errors that a user can cause, and can fix."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -22,12 +23,34 @@ class PrecisionError(KinelexError):
     """A precision that a tokenizer cannot reach."""
 
 
-class OutputError(KinelexError):
+class Refusal(KinelexError):
+    """There is no action for this moment, though the set-up may be right. Stop the arm."""
+
+
+class ObservationError(Refusal):
+    """An observation that the training data rules out."""
+
+
+class OutputError(Refusal):
     """A policy's output that is too wild to be an action."""
+
+
+class LimitError(Refusal):
+    """No command keeps all the limits."""
 
 
 class KinelexWarning(UserWarning):
     """Something in the data that deserves a look, though the result is right."""
+
+
+def warn(message: str) -> None:
+    """Tell the user of something that was done for them."""
+    warnings.warn(message, KinelexWarning, stacklevel=3)
+
+
+def same_rate(first: float, second: float) -> bool:
+    """Whether two control rates agree, as 29.97 and 30 Hz do."""
+    return abs(first / second - 1) <= 0.01
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -4,13 +4,12 @@ import errno
 import filecmp
 import os
 import shutil
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from kinelex.base.errors import KinelexError, KinelexWarning
+from kinelex.base.errors import KinelexError, warn
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -92,4 +91,4 @@ def _keep(path: Path) -> None:
         os.link(path, previous)
     except OSError:  # a file system without links
         shutil.copy2(path, previous)
-    warnings.warn(f"{path} held another result, which is kept as {previous.name}.", KinelexWarning, stacklevel=2)
+    warn(f"{path} held another result, which is kept as {previous.name}.")

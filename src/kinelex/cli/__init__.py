@@ -32,5 +32,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_, **__: print(printable(f"warning: {message}"), file=sys.stderr)
         try:
             app(arguments)
-        except KinelexError as error:
+        except (KinelexError, OSError) as error:
             sys.exit(printable(f"error: {error}"))

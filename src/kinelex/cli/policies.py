@@ -29,7 +29,8 @@ def train(
         task: A task that supplies the rate, action space and inputs.
     """
     import kinelex
-    from kinelex.report.terminal import say
+    from kinelex.report import tables
+    from kinelex.report.terminal import say, show_table
 
     policy = kinelex.train(
         reading.load_for(data, task, whole=True), out=out, task=task, show_progress=True, **vars(settings)
@@ -52,6 +53,7 @@ def train(
         f"{relative} of {len(p.space)} dimensions are learnt relative to the state: those declared absolute, "
         "with a state column."
     )
+    show_table(tables.limits(p.space, p.guard.envelopes, p.fps))
 
 
 def eval(
@@ -134,6 +136,7 @@ def serve(
     api_key: Annotated[str | None, Parameter(env_var="KINELEX_API_KEY")] = None,
     map: tuple[str, ...] = (),
     max_connections: int = 128,
+    limits: Path | None = None,
     device: str | None = None,
 ) -> None:
     """Serve a policy over openpi's websocket protocol.
@@ -145,6 +148,7 @@ def serve(
         api_key: The key that clients must send.
         map: Rename a client's key, as in observation/state=state or observation/image=images.top. May be repeated.
         max_connections: The most clients at once.
+        limits: An action-space file, whose limits replace the demonstrated ones and tighten the declared ones.
         device: cpu or cuda; by default a GPU where there is one.
     """
     import kinelex
@@ -155,7 +159,7 @@ def serve(
         raise KinelexError(f"--map takes CLIENT_KEY=POLICY_KEY, such as observation/state=state, not {list(map)}.")
     keys = dict(pair.split("=", 1) for pair in map)
     server = Server(
-        kinelex.load_policy(policy, device=device),
+        kinelex.load_policy(policy, device=device, limits=limits),
         host=host,
         port=port,
         api_key=api_key,

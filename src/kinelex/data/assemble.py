@@ -9,7 +9,7 @@ import numpy as np
 
 from kinelex.actions import ActionSpace
 from kinelex.base.arrays import Array, as_floats
-from kinelex.base.errors import KinelexError, listing, reading, require_count
+from kinelex.base.errors import KinelexError, listing, reading, require_count, require_positive, same_rate, warn
 from kinelex.data import columns
 from kinelex.data.dataset import Dataset, checked_ends
 from kinelex.data.episodes import find_episodes, find_rate
@@ -122,8 +122,8 @@ def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset
     fps = recording.fps if choices.fps is None else choices.fps
     if fps is None and (times := timestamps()) is not None:
         fps = find_rate(times, ends, name)
-    elif recording.fps not in (None, fps):
-        notes.append(f"The data stores a rate of {recording.fps:g} Hz, but {fps:g} Hz was given and is used.")
+    elif fps is not None and not same_rate(require_positive(fps, "The control rate (fps)"), recording.fps or fps):
+        warn(f"{name} stores a rate of {recording.fps:g} Hz, but {fps:g} Hz was given. Nothing is resampled.")
     names = columns.entry_names(widths, recording.names, "action")
     stored = recording.space if list(widths) == ["actions"] and len(recording.space or ()) == len(names) else None
     state = roles[0]["state"]
@@ -141,6 +141,7 @@ def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset
         cameras={camera: partial(rows.frames, camera) for camera in cameras},
         absent_cameras=recording.absent_cameras,
         notes=notes,
+        stored_fps=recording.fps,
     )
     recording.release()
     return dataset, rows.starts[:-1]

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinelex.actions import ActionSpace, Chunks, Resample, Statistics
-from kinelex.base.arrays import Array, as_floats, first_not_finite, spell
+from kinelex.actions import ActionSpace, Chunks, Resample, Statistics, Unwrap
+from kinelex.base.arrays import Array, as_floats, first_not_finite, spell, spread_indices
 from kinelex.base.errors import KinelexError, lookup, require_count, require_positive
 
 Camera: TypeAlias = Callable[[Array], Iterable[Array]]
@@ -32,6 +32,7 @@ class Dataset:
         actions: (N, D), in robot units.
         episode_ends: (E,), where each episode ends, exclusive.
         fps: The control rate in Hz, or `None` where nothing says what it is.
+        stored_fps: The rate that the files state, which a given `fps` may contradict.
         space: What the actions mean.
         notes: Where the files disagreed with themselves, or a choice was made in reading them.
 
@@ -54,7 +55,9 @@ class Dataset:
         absent_cameras: Sequence[str] = (),
         notes: Sequence[str] = (),
         census: Census | None = None,
+        stored_fps: float | None = None,
     ) -> None:
+        self.stored_fps = stored_fps
         self.census = census
         self.name, self.absent_cameras, self.notes = name, list(absent_cameras), list(notes)
         self.actions = as_floats(actions, "Actions")
@@ -133,6 +136,11 @@ class Dataset:
         require_count(episode, "The episode", 0, len(self.episode_ends) - 1)
         return np.arange(self.episode_ends[episode - 1] if episode else 0, self.episode_ends[episode])
 
+    def inner_rows(self, most: int | None = None) -> Array:
+        """The frames that another of the same episode follows; at `most` about that many, evenly spread."""
+        rows = spread_indices(len(self.actions), most or len(self.actions))
+        return np.asarray(rows[~np.isin(rows + 1, self.episode_ends)])
+
     def episode_of(self, rows: ArrayLike) -> Array:
         """The episode that each frame number belongs to."""
         return np.asarray(np.searchsorted(self.episode_ends, np.asarray(rows), side="right"))
@@ -177,7 +185,7 @@ class Dataset:
 
     def resample(self, fps: float) -> "Dataset":
         """The same motion at another rate. Each new frame keeps the latest observation before it."""
-        transform = Resample(self.space, self.rate(), fps)
+        transform = Resample(self.space, self.rate(), fps, Unwrap.fit(self.space, self.actions))
         episodes = [transform.apply(actions) for actions in np.split(self.actions, self.episode_ends[:-1])]
         rows = [
             np.minimum(start + (np.arange(len(episode)) * self.rate() / fps + 1e-9).astype(np.int64), end - 1)
@@ -204,6 +212,7 @@ class Dataset:
             cameras={key: through(camera) for key, camera in self.cameras.items()},
             absent_cameras=self.absent_cameras,
             notes=self.notes,
+            stored_fps=self.stored_fps if fps == self.fps else None,
         )
 
     def _names_for(self, states: Array) -> list[str]:

@@ -51,7 +51,7 @@ def load_dataset(
         path: A file, a folder, a Hub name ("owner/name"), Parquet files at a URI (s3://...),
             or arrays: (N, D), a list of episodes, or a dictionary.
         fps: The control rate in Hz, where the data does not store it.
-        space: What the actions mean, or a file that declares it. By default, an `action_space.*` in the folder.
+        space: What the actions mean, or a file that declares it. By default, an `action_space.*` in or beside the data.
         action: The action column, or several, or a pattern, where the name is not a usual one.
         state: The same for the state; "" reads none.
         episode_column: The column that numbers the episodes.
@@ -78,7 +78,7 @@ def open_dataset(
         root = Path(path).expanduser() if fetch is None else fetch(hub.ROW_FILES)
         name = root.resolve().name if fetch is None else str(path)
         files = _files(root, exclude)
-        declared = [file for file in files if file.name.lower() in SPACE_FILES and file != root]
+        declared = _space_files(root, files)
         if space is None and len(declared) > 1:
             raise KinelexError(f"Several files declare the action space: {listing(declared)}. Choose with --space.")
         space = declared[0] if space is None and declared else space
@@ -120,6 +120,23 @@ def _files(root: Path, exclude: Sequence[str]) -> list[Path]:
             raise KinelexError(f"--exclude {pattern!r} matches no file below {root}. Check its spelling.")
         found = kept
     return [Path(file) for file in sorted(found, key=natural)]
+
+
+def _space_files(root: Path, files: Sequence[Path]) -> list[Path]:
+    """The files that declare the action space: in the folder; or in or beside a store or file that is named itself."""
+    nearby = list(files)
+    if files == [root] and root.is_dir():
+        nearby += root.iterdir()
+    if files == [root] and not any(file.name.lower() in SPACE_FILES for file in nearby):
+        nearby += root.absolute().parent.iterdir()
+    else:
+        nearby += [
+            inner
+            for store in files
+            if store != root and _suffix(store) == ".zarr" and store.is_dir()
+            for inner in store.iterdir()
+        ]
+    return sorted(file for file in nearby if file.name.lower() in SPACE_FILES and file != root)
 
 
 def _is_zarr(folder: Path) -> bool:

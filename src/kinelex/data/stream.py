@@ -116,5 +116,6 @@ class Stream:
             tasks=tasks,
             absent_cameras=[*data.cameras, *data.absent_cameras],
             notes=[note, *data.notes],
+            stored_fps=data.stored_fps,
             census=None if running is None else Census(count, seen, running.result()),
         )

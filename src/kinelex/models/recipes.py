@@ -27,13 +27,11 @@ class Recipe:
     """The pretrained model that reads the prompt. A recipe with one also reads the cameras."""
     chunked: bool = True
     """False if, with its default tokenizer, it predicts one step as published."""
-    spells: bool = False
-    """The head's output is passed through the tokenizer, so that it is exactly a sequence of its ids."""
 
 
-def small(head: Callable[[Blueprint, Any], Head], tokenizer: str | None = None, *, spells: bool = False) -> Recipe:
+def small(head: Callable[[Blueprint, Any], Head], tokenizer: str | None = None) -> Recipe:
     """A recipe of `head` on the small backbone."""
-    return Recipe(lambda b, fitted: (SmallBackbone(b), head(b, fitted)), tokenizer, spells=spells)
+    return Recipe(lambda b, fitted: (SmallBackbone(b), head(b, fitted)), tokenizer)
 
 
 def _language(
@@ -70,7 +68,7 @@ RECIPES = {
     "fast": small(_softmax, "fast"),
     "tokens": small(_softmax, "cascade"),
     "parallel": small(_parallel, "bins"),
-    "cascade": small(heads.CascadeHead, "cascade", spells=True),
+    "cascade": small(heads.CascadeHead, "cascade"),
     "diffusion": small(lambda b, _: heads.DiffusionHead(b, heads.Denoiser(b))),
     "flow": small(_flow),
     "hybrid": small(lambda b, tokenizer: heads.HybridHead(_softmax(b, tokenizer), _flow(b)), "fast"),

@@ -23,10 +23,12 @@ class Observation(NamedTuple):
     """(steps, D), in robot units."""
     noise: Array
     """(H * D,)."""
+    previous: Array | None
+    """(D,): the last command sent, with NaN where it is not known."""
 
 
 def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.Generator) -> Observation:
-    """Beside what the policy reads, an observation may hold `committed` steps, and a `seed` or `noise`."""
+    """Beside what the policy reads, an observation may hold `previous`, `committed`, and a `seed` or `noise`."""
     if not isinstance(observation, Mapping):
         raise KinelexError(
             f"An observation must be a dictionary such as example_observation(), not {type(observation).__name__}."
@@ -34,9 +36,7 @@ def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.G
     horizon, dims = pipeline.horizon, len(pipeline.space)
     state = _numbers(observation, "state", (len(pipeline.state_names),)) if pipeline.state_names else np.zeros(0)
     pictures = (
-        np.stack([_picture(observation, name, pipeline.image_size) for name in pipeline.cameras])
-        if pipeline.cameras
-        else None
+        np.stack([_picture(observation, name, pipeline) for name in pipeline.cameras]) if pipeline.cameras else None
     )
     committed = np.zeros((0, dims))
     if observation.get("committed") is not None:
@@ -53,9 +53,13 @@ def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.G
         noise = (rng if seed is None else np.random.default_rng(require_count(seed, "The seed", 0))).standard_normal(
             horizon * pipeline.width
         )
-    return Observation(
-        state, pictures, "" if pipeline.prompts is None else _prompt(observation, pipeline.prompts), committed, noise
-    )
+    previous = None
+    if observation.get("previous") is not None:
+        previous = as_floats(observation["previous"], "previous").astype(np.float64)
+        if previous.shape != (dims,) or np.isinf(previous).any():
+            raise KinelexError(f"`previous` must be the last command, {dims} numbers, not {str(previous)[:100]}.")
+    prompt = "" if pipeline.prompts is None else _prompt(observation, pipeline.prompts)
+    return Observation(state, pictures, prompt, committed, noise, previous)
 
 
 def _entry(mapping: Any, key: str, what: str) -> Any:
@@ -72,17 +76,19 @@ def _numbers(observation: Mapping[str, Any], key: str, shape: tuple[int, ...]) -
     return require_finite(values, f"The observation's {key}").astype(np.float64, copy=False)
 
 
-def _picture(observation: Mapping[str, Any], camera: str, size: int) -> Array:
+def _picture(observation: Mapping[str, Any], camera: str, pipeline: Pipeline) -> Array:
     picture = _entry(observation.get("images", {}), camera, "In the observation's images, the camera")
-    if (
-        not isinstance(picture, np.ndarray)
-        or picture.dtype != np.uint8
-        or picture.shape[2:] != (3,)
-        or not picture.size
-    ):
+    is_bytes = isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.ndim == 3 and picture.size
+    if not is_bytes or 3 not in (picture.shape[0], picture.shape[2]):
         found = f"{picture.dtype} {picture.shape}" if isinstance(picture, np.ndarray) else type(picture).__name__
-        raise KinelexError(f"The image {camera!r} must be a uint8 array (height, width, 3) in RGB, not {found}.")
-    return resize(picture, size)
+        raise KinelexError(
+            f"The image {camera!r} must be a uint8 array in RGB, (height, width, 3) or (3, height, width), not {found}."
+        )
+    if picture.shape[2] != 3:
+        picture = np.ascontiguousarray(picture.transpose(1, 2, 0))
+    if (check := pipeline.guard.cameras.get(camera)) is None:
+        return resize(picture, pipeline.image_size)
+    return check.frame(camera, picture, pipeline.image_size)
 
 
 def _prompt(observation: Mapping[str, Any], known: list[str]) -> str:

@@ -8,9 +8,12 @@ import msgspec
 import numpy as np
 
 from kinelex.actions import ActionSpace, ChunkRelative, Normalizer, Unwrap
+from kinelex.actions.circles import Circles
 from kinelex.actions.scene import ObjectFrame
 from kinelex.base.arrays import Array
 from kinelex.base.storage import Tree
+from kinelex.guard import Guard
+from kinelex.guard.envelope import positions
 from kinelex.policy.slot import Slot
 
 
@@ -35,6 +38,9 @@ class Pipeline:
     low: Array
     high: Array
     """The extremes of the normalised training targets, each (D,)."""
+    guard: Guard
+    parked: Array | None
+    """(S,): the value that the network is shown for a state column without signal; NaN for the others."""
     slot: Slot | None = None
 
     @property
@@ -56,11 +62,37 @@ class Pipeline:
         return None if self.goal is None or self.space.scene is None else ObjectFrame(self.space.scene)
 
     @cached_property
-    def _periodic(self) -> bool:
-        return any(d.period for d in self.space.dimensions)
+    def _unwrap(self) -> Unwrap:
+        return Unwrap(self.space, **self.guard.spelling)
+
+    @cached_property
+    def _anchored(self) -> Array:
+        return np.array([column is not None for column in self.anchors])
+
+    @cached_property
+    def _circles(self) -> Circles:
+        """An offset from the state always goes the short way, even on a joint that winds."""
+        own = self.space.circles
+        return Circles(np.where(self._anchored, own.periods, self._unwrap.circles.periods), own.rotations)
+
+    def _pose(self, states: Array) -> Array:
+        """(B, D): where `states` put each dimension, spelt as the network sees it; NaN if they do not measure it."""
+        return self._unwrap.each(positions(states, [envelope.state for envelope in self.guard.envelopes]))
+
+    def steady(self, states: Array) -> Array:
+        """States (B, S) without what means nothing: a parked joint's noise, and the spelling of a pose."""
+        if self.parked is not None:
+            states = np.where(np.isnan(self.parked), states, self.parked)
+        if self._circles:
+            states, pose = states.copy(), self._pose(states)
+            for i, envelope in enumerate(self.guard.envelopes):
+                if envelope.state is not None:
+                    states[:, envelope.state] = pose[:, i]
+        return states
 
     def describe(self, states: Array, goals: Array | None = None, sides: Array | float = 1.0) -> Array:
         """States (B, S) to normalised features (B, F). Training gives each row its goal, and the side of its mirror."""
+        states = self.steady(states)
         if self.frame is not None:
             goals = np.asarray(self.goal)[None] if goals is None else goals
             states = self.frame.features(states, goals, sides)
@@ -81,8 +113,11 @@ class Pipeline:
     def to_network(self, chunks: Array, states: Array, sides: Array | float = 1.0) -> Array:
         """Chunks (B, T, D) in robot units, and the states (B, S) at their start, to normalised targets."""
         chunks = chunks if self._relative is None else self._relative.apply(chunks, states)
-        if self._periodic:
-            chunks = Unwrap(self.space).apply(chunks)
+        if self._circles:
+            start = self._pose(states)
+            if self._unwrap.centre is not None:
+                start = np.where(np.isnan(start), self._unwrap.centre, start)
+            chunks = self._circles.unwrap(chunks, np.where(self._anchored, self.space.identity(), start))
         if self.frame is not None:
             chunks = self.frame.apply(chunks, states, sides)
         return self.targets.apply(chunks) if self.slot is None else self.slot.pad(self.targets.apply(chunks))
@@ -93,13 +128,15 @@ class Pipeline:
         if self.frame is not None:
             chunks = self.frame.invert(chunks, states)
         chunks = chunks if self._relative is None else self._relative.invert(chunks, states)
-        return self.space.project(Unwrap(self.space).invert(chunks) if self._periodic else chunks)
+        if self._circles:
+            chunks = self._unwrap.invert(self._circles.unwrap(chunks, positions(states, self.anchors)))
+        return self.space.project(chunks)
 
     def state(self) -> Tree:
         own = {field.name: getattr(self, field.name) for field in fields(self)}
         return (
             own
-            | {"space": msgspec.to_builtins(self.space)}
+            | {"space": msgspec.to_builtins(self.space), "guard": self.guard.state()}
             | {key: dict(vars(own[key])) for key in ("features", "targets")}
         )
 
@@ -107,4 +144,5 @@ class Pipeline:
     def restore(cls, state: Tree) -> Self:
         parts: Tree = {key: Normalizer(**state[key]) for key in ("features", "targets")}
         parts |= {"space": msgspec.convert(state["space"], ActionSpace), "slot": state["slot"] and Slot(*state["slot"])}
+        parts["guard"] = Guard.restore(state["guard"])
         return cls(**state | parts)

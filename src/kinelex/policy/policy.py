@@ -9,7 +9,7 @@ import numpy as np
 
 from kinelex.actions import ActionSpace
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError, OutputError
+from kinelex.base.errors import KinelexError, LimitError, OutputError
 from kinelex.base.storage import Tree
 from kinelex.models.blueprint import Blueprint
 from kinelex.policy.observation import Observation, checked
@@ -32,18 +32,22 @@ class Backend(Protocol):
 
 
 class Policy:
-    """`seconds` holds how long each stage of the last inference took."""
+    """A trained network with its transforms and its guard: observations in, commands in robot units out.
+
+    Attributes:
+        limits: What every chunk is held to.
+        seconds: How long each stage of the last inference took.
+    """
 
     def __init__(
         self, pipeline: Pipeline, blueprint: Blueprint, tokenizer: Tokenizer | None, backend: Backend, facts: Tree
     ) -> None:
-        self.pipeline, self.blueprint, self.tokenizer, self.backend, self.facts = (
-            pipeline,
-            blueprint,
-            tokenizer,
-            backend,
-            facts,
-        )
+        self.pipeline = pipeline
+        self.blueprint = blueprint
+        self.tokenizer = tokenizer
+        self.backend = backend
+        self.facts = facts
+        self.limits = pipeline.guard.limits(pipeline.space, pipeline.fps, pipeline.state_names)
         self.seconds: dict[str, float] = {}
         self._rng = np.random.default_rng()
         reach = np.where(pipeline.low == pipeline.high, np.inf, REACH * (pipeline.high - pipeline.low))
@@ -67,50 +71,74 @@ class Policy:
             "state_names": p.state_names,
             "cameras": p.cameras,
             "prompts": p.prompts,
+            "guard": p.guard.describe(),
         }
 
     def example_observation(self) -> dict[str, Any]:
-        """The keys and shapes that this policy reads. Pictures of any size are resized."""
+        """A training frame, under the keys that this policy reads. Real pictures may have any size."""
         p, example = self.pipeline, dict[str, Any]()
         if p.state_names:
             example["state"] = np.array(self.facts["example_state"])
         if p.cameras:
-            example["images"] = {name: np.full((p.image_size, p.image_size, 3), 128, np.uint8) for name in p.cameras}
+            grey = np.full((p.image_size, p.image_size, 3), 128, np.uint8)  # version 1 kept no pictures
+            seen = {name: check.example for name, check in p.guard.cameras.items()}
+            example["images"] = {name: seen.get(name, grey).copy() for name in p.cameras}
+        if self.limits.needs_previous:
+            example["previous"] = np.array(self.facts["example_action"])
         if p.prompts is not None:
             example["prompt"] = self.facts["example_prompt"]
         return example
 
     def infer(self, observation: Mapping[str, Any]) -> dict[str, Array]:
-        """`{"actions": (H, D)}` in robot units.
+        """The next chunk, within every limit.
 
-        The observation may also hold a `seed` or `noise` (H, D), which fixes the sample; and `committed` (steps, D),
-        the actions that will run meanwhile, with which the chunk then begins.
+        Args:
+            observation: What `example_observation()` shows: `state` (S,), `images` by camera and `prompt`. It may
+                also hold `previous` (D,), the last command sent, from which the chunk then starts in place of the
+                state; `committed` (steps, D), the actions that will run meanwhile, with which it begins; and a
+                `seed` or `noise` (H, D), which fixes the sample.
+
+        Returns:
+            `actions` (H, D) in robot units; and `limited` (H, 2), true where a position limit, and where a speed
+            limit, changed a step.
+
+        Raises:
+            KinelexError: If the training data rules the observation out, or no command keeps the limits.
         """
         (result,) = self.infer_batch([self.prepare(observation)])
         if isinstance(result, KinelexError):
             raise result
-        return {"actions": result}
+        return result
 
     def prepare(self, observation: Mapping[str, Any]) -> Observation:
         """Check one observation, for `infer_batch`."""
-        return checked(self.pipeline, observation, self._rng)
+        result = checked(self.pipeline, observation, self._rng)
+        pictures = {} if result.pictures is None else dict(zip(self.pipeline.cameras, result.pictures, strict=True))
+        self.pipeline.guard.check(result.state, pictures)
+        return result
 
-    def infer_batch(self, observations: Sequence[Observation]) -> list[Array | KinelexError]:
-        """For each observation its chunk, or the reason that it has none."""
+    def infer_batch(self, observations: Sequence[Observation]) -> list[dict[str, Array] | KinelexError]:
+        """For each observation what `infer` returns, or the reason that there is no chunk."""
         outputs, states = self.sample(observations)
-        began, slot = time.perf_counter(), self.pipeline.slot
+        began = time.perf_counter()
         outputs = outputs[..., : len(self.space)]
         sound: Any = ((outputs >= self._least) & (outputs <= self._most)).all((1, 2))
         usable = outputs if sound.all() else np.where(sound[:, None, None], outputs, self.pipeline.high)
-        if self.facts["spells"] and self.tokenizer is not None:
-            usable = self.tokenizer.decode(self.tokenizer.encode(usable if slot is None else slot.pad(usable)))
         chunks = self.pipeline.to_robot(usable, states)
-        for chunk, observation in zip(chunks, observations, strict=True):
-            chunk[: len(observation.committed)] = observation.committed
-        self.seconds["to robot units"] = time.perf_counter() - began
-        return [
-            chunk if ok else self._refusal(output) for chunk, ok, output in zip(chunks, sound, outputs, strict=True)
+        results = [
+            self._limited(chunks[row], observation) if sound[row] else self._refusal(outputs[row])
+            for row, observation in enumerate(observations)
         ]
+        self.seconds["to robot units"] = time.perf_counter() - began
+        return results
+
+    def _limited(self, chunk: Array, observation: Observation) -> dict[str, Array] | KinelexError:
+        chunk[: len(observation.committed)] = observation.committed
+        try:
+            commands, changed = self.limits.enforce(chunk, observation.previous, observation.state)
+        except LimitError as error:
+            return error
+        return {"actions": commands, "limited": changed}
 
     def sample(self, observations: Sequence[Observation]) -> tuple[Array, Array]:
         """The network's raw outputs (B, H, D), and the states (B, S)."""
@@ -134,5 +162,5 @@ class Policy:
         return OutputError(
             f"The policy's output for {self.space.names[dim]!r} is {output[step, dim]:.3g} normalised, far outside the "
             f"{self.pipeline.low[dim]:.3g} to {self.pipeline.high[dim]:.3g} of its training. "
-            "Check the observation's units."
+            "Check the observation, or train for longer."
         )

@@ -1,23 +1,28 @@
 """Policies and their ONNX exports on disk, each with known inputs and outputs that are checked on load."""
 
+from dataclasses import replace
+
 import msgspec
 import numpy as np
 
+from kinelex.actions import ActionSpace, load_space
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, needs_extra, reading
 from kinelex.base.storage import Format, PathLike
 from kinelex.models.blueprint import Blueprint
+from kinelex.policy.migrations import add_guard
+from kinelex.policy.observation import checked
 from kinelex.policy.pipeline import Pipeline
 from kinelex.policy.policy import Backend, Policy
 from kinelex.tokenizers import restore_tokenizer
 
-POLICY, EXPORT = Format("policy"), Format("export")
+POLICY, EXPORT = Format("policy", [add_guard]), Format("export", [add_guard])
 CHECKS = 3
 CHECK_TOLERANCE = 2e-3
 
 
 def save_policy(policy: Policy, folder: PathLike, form: Format = POLICY) -> None:
-    """Write one file with the whole pipeline. The one that was there is kept as `*.previous.safetensors`."""
+    """Write one file with the whole pipeline. Another that was there is kept as `*.previous.safetensors`."""
     noise = np.random.default_rng(0).standard_normal((CHECKS, policy.pipeline.horizon, policy.pipeline.width))
     tree = {
         "pipeline": policy.pipeline.state(),
@@ -31,11 +36,17 @@ def save_policy(policy: Policy, folder: PathLike, form: Format = POLICY) -> None
 
 
 def load_policy(
-    folder: PathLike, *, device: str | None = None, sampling_steps: int | None = None, temperature: float | None = None
+    folder: PathLike,
+    *,
+    device: str | None = None,
+    sampling_steps: int | None = None,
+    temperature: float | None = None,
+    limits: ActionSpace | PathLike | None = None,
 ) -> Policy:
     """Load a policy, or an export, which needs no PyTorch. `device` is by default a GPU where there is one.
 
-    `sampling_steps` and `temperature` replace the saved ones; an export's are fixed.
+    `sampling_steps` and `temperature` replace the saved ones; an export's are fixed. `limits` is an action space,
+    or its file, whose `low`, `high` and `max_speed` replace the demonstrated limits and tighten the declared ones.
     """
     form = EXPORT if EXPORT.path(folder).exists() and not POLICY.path(folder).exists() else POLICY
     tree = form.load(folder)
@@ -48,6 +59,8 @@ def load_policy(
         raise KinelexError(f"An export's sampling is fixed, but got {changes}. Export again with those settings.")
     with reading(form.path(folder)):
         pipeline = Pipeline.restore(tree["pipeline"])
+        if limits is not None:
+            pipeline = replace(pipeline, space=_with_limits(pipeline.space, limits))
         tokenizer = tree["tokenizer"] and restore_tokenizer(tree["tokenizer"])
 
         def build(blueprint: Blueprint) -> Policy:
@@ -67,6 +80,17 @@ def load_policy(
     return build(msgspec.structs.replace(policy.blueprint, **changes)) if changes else policy
 
 
+def _with_limits(space: ActionSpace, limits: ActionSpace | PathLike) -> ActionSpace:
+    """`space` with further limits. What it means stays as it was trained."""
+    given = limits if isinstance(limits, ActionSpace) else load_space(limits)
+    merged = space.merged(given, "The policy", "the given limits")
+    dimensions = [
+        msgspec.structs.replace(own, low=new.low, high=new.high, max_speed=new.max_speed)
+        for own, new in zip(space.dimensions, merged.dimensions, strict=True)
+    ]
+    return ActionSpace(dimensions, space.scene)
+
+
 def require_same(policy: Policy, noise: Array, actions: Array, what: str) -> None:
     """Most answers must match: on another processor, rounding may tip one sampled token."""
     found = answers(policy, noise)
@@ -79,5 +103,7 @@ def require_same(policy: Policy, noise: Array, actions: Array, what: str) -> Non
 
 
 def answers(policy: Policy, noise: Array) -> Array:
-    example = policy.example_observation()
-    return policy.pipeline.to_robot(*policy.sample([policy.prepare(example | {"noise": draw}) for draw in noise]))
+    """The network's own chunks for the example, before any limit."""
+    example, unused = policy.example_observation(), np.random.default_rng(0)
+    observations = [checked(policy.pipeline, example | {"noise": draw}, unused) for draw in noise]
+    return policy.pipeline.to_robot(*policy.sample(observations))

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kinelex.actions import Dimension
+from kinelex.actions import ActionSpace, Dimension
 from kinelex.analysis.comparison import Comparison
 from kinelex.analysis.guess import Guess
 from kinelex.analysis.health import Inspection, Summary
 from kinelex.analysis.representations import Representation
 from kinelex.analysis.scores import Evaluation
+from kinelex.guard.envelope import RANGE_MARGIN, SPEED_MARGIN, Envelope
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ def heads(result: Comparison) -> Table:
         )
     caption = (
         "A proxy, on held-out episodes: lower is better, and it rewards matching the demonstrations' spread. "
-        "It does not show control."
+        "It does not show control. The heads read the state and the prompt, and cameras only where there is no state."
     )
     return Table("Trained heads", ["", "energy score (proxy)", *costs], rows, caption)
 
@@ -168,6 +169,23 @@ def meanings(dimensions: Sequence[Dimension], guesses: Sequence[Guess]) -> list[
         return ", ".join(map(str, filter(None, [*declared, guessed and f"guess: {guessed}"]))) or "unknown"
 
     return [describe(*pair) for pair in zip(dimensions, guesses, strict=True)]
+
+
+def limits(space: ActionSpace, envelopes: Sequence[Envelope], fps: float) -> Table:
+    def cell(declared: float | None, demonstrated: float | None) -> str:
+        if declared is not None:
+            return f"{number(declared)} (declared)"
+        return "-" if demonstrated is None else number(demonstrated)
+
+    rows = [
+        [d.name, cell(d.low, e.low), cell(d.high, e.high), cell(d.max_speed, e.step and e.step * fps)]
+        for d, e in zip(space.dimensions, envelopes, strict=True)
+    ]
+    caption = (
+        f"Unless declared: the demonstrated range with {RANGE_MARGIN:.0%} on each side, and the demonstrated speed "
+        f"with {SPEED_MARGIN:.0%} more."
+    )
+    return Table("Limits on every command", ["", "low", "high", "speed, a second"], rows, caption)
 
 
 def dimensions(inspection: Inspection) -> Table:

@@ -9,7 +9,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from websockets.asyncio.server import ServerConnection, serve
@@ -17,8 +16,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from kinelex.base.errors import KinelexError, lookup, require_count
+from kinelex.base.errors import KinelexError, Refusal, lookup, require_count
+from kinelex.guard.freeze import FreezeWatch
 from kinelex.policy import Policy
+from kinelex.policy.observation import Observation
 from kinelex.runtime import wire
 from kinelex.runtime.batcher import Batcher
 
@@ -50,6 +51,8 @@ class Server:
                 dict.fromkeys(["state", "prompt", *(f"images.{name}" for name in policy.metadata["cameras"])]),
             )
         self.policy, self.host, self.port, self.keys = policy, host, require_count(port, "The port", 0, 65535), keys
+        extras = {"keys": dict(keys or {}), "example_observation": policy.example_observation()}
+        self._greeting = wire.pack(policy.metadata | extras)
         self._key = f"Api-Key {api_key}".encode() if api_key else None
         self._most, self._admitted, self._busy, self._draining = (
             require_count(max_connections, "max_connections"),
@@ -151,40 +154,44 @@ class Server:
 
     async def _converse(self, connection: ServerConnection) -> None:
         timing: dict[str, float] = {}
+        watch = self.policy.pipeline.guard.watch()
         with suppress(ConnectionClosed):
-            await connection.send(wire.pack(self.policy.metadata))
+            await connection.send(self._greeting)
             async for message in connection:
                 if self._draining:
                     await connection.close(CloseCode.GOING_AWAY, "The server is shutting down.")
                     break
                 began, self._busy = time.perf_counter(), self._busy + 1
                 try:
-                    await connection.send(await self._answer(message, timing))
+                    await connection.send(await self._answer(message, watch, timing))
                 finally:
                     self._busy -= 1
                 timing = {"prev_total_ms": 1000 * (time.perf_counter() - began)}
 
-    async def _answer(self, message: bytes | str, timing: dict[str, float]) -> bytes | str:
+    async def _answer(self, message: bytes | str, watch: FreezeWatch, timing: dict[str, float]) -> bytes | str:
         """The reply: a binary frame with the chunk, or a text frame with the reason that there is none."""
         began = time.perf_counter()
         try:
             heavy = len(message) > 1 << 16  # resizing pictures would hold up the other clients
-            request = await asyncio.to_thread(self._read, message) if heavy else self._read(message)
+            request = await asyncio.to_thread(self._read, message, watch) if heavy else self._read(message, watch)
             result, seconds = await self._batcher.submit(request, alone=len(self._admitted) == 1)
         except KinelexError as error:
             result = error
         if isinstance(result, KinelexError):
             self._refused.inc()
-            return str(result)[:1000]
+            return (wire.REFUSAL if isinstance(result, Refusal) else "") + str(result)[:1000]
         self._served.inc()
         server_timing = {"infer_ms": 1000 * (time.perf_counter() - began), **timing}
-        return wire.pack(
-            {"actions": result, "policy_timing": {"infer_ms": 1000 * seconds}, "server_timing": server_timing}
-        )
+        return wire.pack(result | {"policy_timing": {"infer_ms": 1000 * seconds}, "server_timing": server_timing})
 
-    def _read(self, message: bytes | str) -> Any:
+    def _read(self, message: bytes | str, watch: FreezeWatch) -> Observation:
         observation = wire.unpack(message)
-        return self.policy.prepare(wire.rename(observation, self.keys) if self.keys else observation)
+        if self.keys:
+            observation = wire.rename(observation, self.keys)
+        request = self.policy.prepare(observation)
+        if request.pictures is not None:
+            watch.see(observation["images"], request.state, time.monotonic())
+        return request
 
 
 def _is_loopback(host: str) -> bool:

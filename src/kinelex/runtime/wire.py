@@ -11,6 +11,8 @@ from kinelex.base.errors import KinelexError
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_ITEMS = 100_000
 MAX_CONTAINERS = 10_000
+REFUSAL = "No action: "
+"""Begins the text frame for a well-formed request that the policy's guard refuses."""
 
 
 def pack(message: Mapping[str, Any]) -> bytes:
@@ -68,6 +70,19 @@ def _restore(value: dict[Any, Any]) -> Any:
         raise ValueError(f"the dtype {name!r} is not a plain number or text")
     array = np.frombuffer(value[b"data"], name).reshape(value[b"shape"])
     return array.item() if array.ndim == 0 else array
+
+
+def unrename(observation: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
+    """An observation that `rename` turns into this one. A value joined from several keys is shared out evenly."""
+    flat = {f"images.{name}": picture for name, picture in observation.get("images", {}).items()}
+    flat |= {key: value for key, value in observation.items() if key != "images"}
+    moved: dict[str, Any] = {}
+    for new in set(keys.values()) & set(flat):
+        sources, value = [old for old in keys if keys[old] == new], flat.pop(new)
+        moved |= dict(zip(sources, [value] if len(sources) == 1 else np.array_split(value, len(sources)), strict=True))
+    flat |= moved
+    images = {key.removeprefix("images."): flat.pop(key) for key in list(flat) if key.startswith("images.")}
+    return flat | {"images": images} if images else flat
 
 
 def rename(observation: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:

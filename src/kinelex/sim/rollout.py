@@ -11,7 +11,7 @@ import numpy as np
 from kinelex.actions import ActionSpace
 from kinelex.analysis.scores import Episode, Evaluation
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError, OutputError, needs_extra, require_count
+from kinelex.base.errors import KinelexError, OutputError, Refusal, needs_extra, require_count, same_rate
 from kinelex.base.files import writing
 from kinelex.base.progress import progress
 from kinelex.base.storage import PathLike
@@ -36,16 +36,23 @@ def evaluate(
     """Closed-loop results. Each episode's seed fixes its start and the policy's noise, whatever else is run.
 
     `video` gets the first four episodes. `execution` holds options of `Executor`, such as `simulated_delay`.
-    An episode in which the policy refuses to act fails.
+    An episode in which the policy refuses to act fails. Any other error, such as a lost server, is raised.
     """
     task, metadata = find_task(task), getattr(policy, "metadata", {})
     first = FIRST_SEED + SEEDS_APART * require_count(seed, "seed", 0, 4000)
     require_count(episodes, "episodes", most=SEEDS_APART)
     own: dict[str, Any] = {} if "action_space" in metadata else {"space": task.space, "fps": task.fps}
+    own["clock"] = None  # the simulator waits for each step
     executor = Executor(policy, **own | execution)
     require_agreement(executor.space or task.space, executor.fps or task.fps, task, "The policy")
     with needs_extra("sim"):
         env = task.make()
+
+    def observe(observation: Any) -> Mapping[str, Any]:
+        if task.cameras is None or not metadata.get("cameras"):
+            return task.observe(observation)
+        return {**task.observe(observation), "images": task.cameras(env)}
+
     results, errors, jump = [], list[str](), 0.0
     with (
         closing(env),
@@ -53,10 +60,12 @@ def evaluate(
         progress(f"Evaluating on {task.name}", show_progress) as report,
     ):
         with suppress(OutputError):  # an observation that does not fit is an error, not a lost episode
-            policy.infer(task.observe(env.reset(seed=first)[0]))
+            executor.step(observe(env.reset(seed=first)[0]))
         for i in range(episodes):
             report(i / episodes, f"episode {i + 1} of {episodes}")
-            results.append(_episode(env, task, executor, first + i, record if i < FILMED_EPISODES else None, errors))
+            results.append(
+                _episode(env, task, observe, executor, first + i, record if i < FILMED_EPISODES else None, errors)
+            )
             jump = max(jump, executor.counts.largest_jump)
     return Evaluation.of(task.name, results, errors, jump)
 
@@ -64,22 +73,28 @@ def evaluate(
 def require_agreement(space: ActionSpace, fps: float, task: Task, what: str) -> None:
     """Refuse actions whose dimensions, rate or declared meaning are not the task's."""
     space.require_like(task.space, what, f"the task {task.name}")
-    if abs(fps / task.fps - 1) > 0.01:
+    if not same_rate(fps, task.fps):
         raise KinelexError(
             f"{what} runs at {fps:g} Hz, but the task {task.name} at {task.fps:g} Hz. Resample the data to that rate."
         )
 
 
 def _episode(
-    env: Any, task: Task, executor: Executor, seed: int, record: Callable[[Array], None] | None, errors: list[str]
+    env: Any,
+    task: Task,
+    observe: Callable[[Any], Mapping[str, Any]],
+    executor: Executor,
+    seed: int,
+    record: Callable[[Array], None] | None,
+    errors: list[str],
 ) -> Episode:
     observation, best = env.reset(seed=seed)[0], -np.inf
     info: Mapping[str, Any] = {}
     executor.reset(seed)
     for step in range(task.max_steps):
         try:
-            action = executor.step(task.observe(observation))
-        except KinelexError as error:
+            action = executor.step(observe(observation))
+        except Refusal as error:
             errors.append(str(error))
             return Episode(seed, False, float(best) if step else 0.0, step, "error")
         observation, reward, ended, cut, info = env.step(action)

@@ -24,6 +24,8 @@ class Task:
     max_steps: int
     observe: Callable[[Any], Mapping[str, Any]] = _as_state
     """The environment's observation as a policy's: `state`, `images` and `prompt`."""
+    cameras: Callable[[Any], Mapping[str, Any]] | None = None
+    """Renders pictures by camera from the environment, for a policy that reads more than `observe` gives."""
     demonstrate: Callable[[], Dataset] | None = None
     inputs: str | None = None
     horizon: int | None = None

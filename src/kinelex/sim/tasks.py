@@ -25,6 +25,10 @@ def pusht() -> Task:
             obs_type="state", render_mode="rgb_array", visualization_width=256, visualization_height=256
         )
 
+    def cameras(env: Any) -> dict[str, Any]:
+        """Under the names that Diffusion Policy's and LeRobot's demonstrations give the picture."""
+        return dict.fromkeys(["img", "observation.image"], env._render())
+
     targets = [Dimension(name, "px", "absolute", low=0, high=512, state=i) for i, name in enumerate("xy")]
     scene = PlanarScene(pose=(2, 3, 4), points=((0, 1),), one_goal=True, symmetric=True)
     return Task(
@@ -33,6 +37,7 @@ def pusht() -> Task:
         fps=10,
         space=ActionSpace(targets, scene),
         max_steps=300,
+        cameras=cameras,
         inputs="state",
         horizon=16,
         temperature=0.5,

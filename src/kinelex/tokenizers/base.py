@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinelex.actions import ActionSpace, Chunks, Normalizer
+from kinelex.actions import ActionSpace, Chunks, Normalizer, Unwrap
 from kinelex.base.arrays import Array, as_floats, first_not_finite, spell
 from kinelex.base.errors import DecodeError, KinelexError, PrecisionError, require_count
 from kinelex.base.storage import Format, PathLike, Tree
@@ -21,7 +21,8 @@ from kinelex.tokenizers.precision import Precision
 from kinelex.tokenizers.tokens import Tokens
 
 T = TypeVar("T")
-FORMAT = Format("tokenizer")
+FORMAT = Format("tokenizer", migrations=[lambda tree: tree])
+"""Version 2 adds the fields `spelling` and FAST's `bounds`. Without them a tokenizer acts as version 1 did."""
 BLOCK_VALUES = 1 << 17
 """Chunks are processed in blocks of about this many values, which stay in the processor's cache."""
 
@@ -31,7 +32,7 @@ class Request:
     """What `fit_tokenizer` hands to a tokenizer's `fit`."""
 
     chunks: Array
-    """An even sample of the chunks, (B, H, D), in robot units and recorded order."""
+    """An even sample of the chunks, (B, H, D), in robot units and recorded order, with angles unwrapped."""
     low: Array
     high: Array
     """The extremes of all the chunks, each (D,)."""
@@ -75,11 +76,18 @@ class Tokenizer(ABC):
     vocab_size: int
     tolerance: Array | None = None
     """(D,): if set, `encode` raises rather than give ids that decode further from the chunk than this."""
+    spelling: Tree | None = None
+    """The fitted fields of `unwrap`, where the space has angles or rotations."""
 
     @classmethod
     @abstractmethod
     def fit(cls, request: Request) -> Self:
         """Fit to the request's chunks. A subclass's own options are further keyword arguments."""
+
+    @classmethod
+    def unwraps(cls, options: Mapping[str, Any], normalized: bool) -> bool:
+        """Whether a fit with `options` may move angles past their seam. One with a fixed range would clip them."""
+        return True
 
     @abstractmethod
     def encode_normalized(self, chunks: Array) -> Tokens:
@@ -92,6 +100,11 @@ class Tokenizer(ABC):
     @property
     def dims(self) -> int:
         return len(self.space)
+
+    @cached_property
+    def unwrap(self) -> Unwrap | None:
+        """Gives equal poses equal ids, and decodes them into the range that the data used."""
+        return None if self.spelling is None else Unwrap(self.space, **self.spelling)
 
     @property
     def first_id(self) -> int:
@@ -172,15 +185,18 @@ class Tokenizer(ABC):
 
     def errors(self, chunks: Array) -> Array:
         """Decoded minus original, (B, H, D), in robot units, whether or not it keeps to `tolerance`."""
-        return np.asarray(self._decode_block(self.encode_normalized(self._normalize(chunks)), 0) - chunks)
+        return self._errors(self.encode_normalized(self._normalize(chunks)), chunks, 0)
 
     def save(self, folder: PathLike) -> None:
-        """Write `tokenizer.safetensors`, which holds the action space and the normaliser too."""
+        """Write `tokenizer.safetensors`, with the action space and the normaliser. Another one there is kept."""
         FORMAT.save(folder, self.state())
 
     def state(self) -> Tree:
         """Everything that `restore_tokenizer` needs, as plain data."""
         own = {field.name: getattr(self, field.name) for field in fields(self)}
+        unset = [field.name for field in fields(self) if field.default is None and own[field.name] is None]
+        for name in set(unset) - {"tolerance"}:  # so that a tokenizer of version 1 keeps its fingerprint
+            del own[name]
         return own | {
             "name": self.name,
             "space": msgspec.to_builtins(self.space),
@@ -204,7 +220,7 @@ class Tokenizer(ABC):
             self._require_switched(chunks, first)
         tokens = self.encode_normalized(self._normalize(chunks))
         if self.tolerance is not None:
-            errors = abs(self._decode_block(tokens, first) - chunks)
+            errors = abs(self._errors(tokens, chunks, first))
             if (beyond := errors > self.tolerance * (1 + 1e-9)).any():
                 row, step, i = np.argwhere(beyond)[0]
                 raise PrecisionError(
@@ -213,6 +229,12 @@ class Tokenizer(ABC):
                     "it, or use cascade, which keeps its tolerance on any valid action."
                 )
         return tokens
+
+    def _errors(self, tokens: Tokens, chunks: Array, first: int) -> Array:
+        decoded = self._decode_block(tokens, first)
+        if self.unwrap is not None:
+            decoded = self.unwrap.circles.nearest(decoded, chunks)
+        return np.asarray(decoded - chunks)
 
     def _require_switched(self, chunks: Array, first: int) -> None:
         for i, d in enumerate(self.space.dimensions):
@@ -243,9 +265,11 @@ class Tokenizer(ABC):
             for columns in self.space.quaternions():
                 valid &= chunks[..., columns].any(-1).all(-1)
             chunks[valid], chunks[~valid] = self.space.project(chunks[valid]), np.nan
-        return chunks
+        return chunks if self.unwrap is None else self.unwrap.invert(chunks)
 
     def _normalize(self, chunks: Array) -> Array:
+        if self.unwrap is not None:
+            chunks = self.unwrap.each(chunks) if self.stepwise else self.unwrap.apply(chunks)
         return self.normalizer.apply(chunks) if self._scaled else chunks
 
     def _in_blocks(self, count: int, work: Callable[[slice], T]) -> list[T]:

@@ -1,7 +1,8 @@
 """`bins`: one token a number."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -52,6 +53,10 @@ class Bins(Tokenizer):
         if precision.excess(errors(size)) > 1 + 1e-9:
             precision.refuse(f"bins with {size} ids", errors(size), "allow a larger vocab_size")
         return replace(bins, vocab_size=smallest(lambda count: precision.excess(errors(count)) <= 1 + 1e-9, 2, size))
+
+    @classmethod
+    def unwraps(cls, options: Mapping[str, Any], normalized: bool) -> bool:
+        return not normalized and options.get("low") is None
 
     @property
     def stepwise(self) -> bool:

@@ -1,7 +1,8 @@
 """`openvla`: OpenVLA's published bins, written over the end of a text vocabulary."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class OpenVLA(Tokenizer):
         tokenizer = cls(**common, vocab_size=text_vocab_size, edges=edges)
         request.require_met(tokenizer)
         return tokenizer
+
+    @classmethod
+    def unwraps(cls, options: Mapping[str, Any], normalized: bool) -> bool:
+        return False
 
     @property
     def first_id(self) -> int:

@@ -121,7 +121,12 @@ class ActionProcessor:
                     f"{dims}). Fit one for them."
                 )
             self._latest = replace(
-                base, horizon=horizon, space=ActionSpace.named(dims), normalizer=Normalizer.identity(dims)
+                base,
+                horizon=horizon,
+                space=ActionSpace.named(dims),
+                normalizer=Normalizer.identity(dims),
+                bounds=None,
+                spelling=None,
             )
             vars(self._latest)["vocabulary"] = base.vocabulary
         return self._latest

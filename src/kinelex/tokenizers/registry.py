@@ -1,6 +1,7 @@
 """Tokenizers by name: fitting, loading, and registering your own."""
 
 import inspect
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinelex.actions import ActionSpace, Chunks, Normalizer, Statistics
+from kinelex.actions import ActionSpace, Chunks, Normalizer, Statistics, Unwrap
 from kinelex.base.arrays import require_finite
 from kinelex.base.errors import KinelexError, lookup, reading, require_count
 from kinelex.base.storage import PathLike, Tree
@@ -75,15 +76,23 @@ def fit_tokenizer(
     require_finite(frames if isinstance(chunks, Chunks) else frames.reshape(batch.shape), "Chunks")
     if (batch.stops - batch.starts < horizon).any():  # padding stops deltas, which the frames may never do
         frames = np.concatenate([frames, batch[int((batch.stops - batch.starts).argmin())]])
+    sample = np.asarray(batch.sample(min(SAMPLE_CHUNKS, max(64, SAMPLE_VALUES // (horizon * dims)))))
+    unwrap = None
+    normalized = normalize.is_identity if isinstance(normalize, Normalizer) else normalize == "none"
+    if batch.space.circles and kind.unwraps(options, normalized):
+        unwrap = Unwrap.fit(batch.space, frames)
+        whole = None  # those statistics describe the numbers as they are written
+        sample = unwrap.apply(sample)
+        frames = unwrap.frames(frames, sample)
     if whole is not None and isinstance(normalize, str):
         normalize, frames = Normalizer.from_statistics(whole, normalize), np.array([whole.min, whole.max], frames.dtype)
     normalizer = (
         normalize if isinstance(normalize, Normalizer) else Normalizer.fit(frames, normalize, batch.space.names)
     )
-    sample = np.asarray(batch.sample(min(SAMPLE_CHUNKS, max(64, SAMPLE_VALUES // (horizon * dims)))))
     low, high = frames.min(0).astype(np.float64), frames.max(0).astype(np.float64)
     precision = Precision.parse(tolerance, rmse, batch.space, frames)
-    return kind.fit(Request(sample, low, high, batch.space, normalizer, precision, vocab_size), **options)
+    tokenizer = kind.fit(Request(sample, low, high, batch.space, normalizer, precision, vocab_size), **options)
+    return tokenizer if unwrap is None else replace(tokenizer, spelling=unwrap.state())
 
 
 def load_tokenizer(

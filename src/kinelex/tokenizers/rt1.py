@@ -1,9 +1,9 @@
 """`rt1`: RT-1's published bins."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,6 +57,10 @@ class RT1(Tokenizer):
         tokenizer = cls(**common, vocab_size=request.vocab_size or DEFAULT_BINS, low=least, high=most, one_hot=spans)
         request.require_met(tokenizer)
         return tokenizer
+
+    @classmethod
+    def unwraps(cls, options: Mapping[str, Any], normalized: bool) -> bool:
+        return False
 
     @cached_property
     def _token_columns(self) -> Array:

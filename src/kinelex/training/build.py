@@ -21,23 +21,31 @@ from kinelex.policy.torch_backend import TorchBackend
 from kinelex.tokenizers import Tokenizer, fit_tokenizer
 from kinelex.tokenizers.stored import TokenDataset
 from kinelex.training.examples import Examples, prepare_examples
+from kinelex.training.repair import repaired
 from kinelex.training.settings import READERS, VISION_MODEL, Settings
 from kinelex.training.stored import StoredExamples
 
 FIT_VALUES = 8_000_000
 
 
-def build_policies(data: Dataset | Mixture, settings: Settings) -> tuple[list[Policy], Network, list[Examples]]:
-    """For each robot a policy; the network inside them all; and for each robot the examples to train that on."""
-    recipe, mixture = (
-        lookup("recipe", settings.recipe, RECIPES),
-        data if isinstance(data, Mixture) else Mixture({"robot": data}),
-    )
+def build_policies(
+    data: Dataset | Mixture, settings: Settings, *, may_change_actions: bool = True
+) -> tuple[list[Policy], Network, list[Examples]]:
+    """For each robot a policy; the network inside them all; and for each robot the examples to train that on.
+
+    A caller that brings its own batches cannot have their actions repaired, and says so with `may_change_actions`.
+    """
+    recipe = lookup("recipe", settings.recipe, RECIPES)
+    mixture = data if isinstance(data, Mixture) else Mixture({"robot": data})
+    datasets = [
+        repaired(dataset, settings.ignore, may_change_actions=may_change_actions and not settings.tokens)
+        for dataset in mixture.datasets.values()
+    ]
     if (given := settings.tokenizer or settings.tokens) and not recipe.tokenizer:
         raise KinelexError(
             f"The recipe {settings.recipe!r} uses no tokenizer, but got {given!r}. Try the recipe `tokens`."
         )
-    first, reads_text = next(iter(mixture.datasets.values())), recipe.reader is not None
+    first, reads_text = datasets[0], recipe.reader is not None
     tokenizer: Tokenizer | None
     if settings.tokens:
         stored = TokenDataset(settings.tokens)
@@ -46,7 +54,7 @@ def build_policies(data: Dataset | Mixture, settings: Settings) -> tuple[list[Po
         robots, tokenizer = list[Examples]([read]), read.tokenizer()
     else:
         horizon = settings.horizon or (first.default_horizon() if is_chunked(settings) else 1)
-        robots = _seated([prepare_examples(d, settings, horizon, reads_text) for d in mixture.datasets.values()])
+        robots = _seated([prepare_examples(d, settings, horizon, reads_text) for d in datasets])
         tokenizer = _fit_tokenizer(robots, mixture, settings.tokenizer or recipe.tokenizer)
     network, blueprint = _build(robots, settings, recipe, tokenizer)
     if settings.tokens and (isinstance(data, Mixture) or not isinstance(network.head, TokenHead)):
@@ -55,16 +63,16 @@ def build_policies(data: Dataset | Mixture, settings: Settings) -> tuple[list[Po
             "Use the recipe `tokens` or `openvla`."
         )
     policies = []
+    trains_ids = any(isinstance(part, TokenHead) for part in network.head.modules())
     for examples in robots:
-        tokens = (
-            0.0
-            if tokenizer is None
-            else float(tokenizer.encode(examples.batch(1000, np.random.default_rng(0)).chunk).lengths.mean())
-        )
+        tokens = 0.0
+        if tokenizer is not None and trains_ids:
+            tokens = float(tokenizer.encode(examples.batch(1000, np.random.default_rng(0)).chunk).lengths.mean())
         facts = {
             "example_state": examples.states[0].tolist(),
             "example_prompt": examples.data.tasks[0],
-            "spells": recipe.spells,
+            "example_action": examples.data.actions[0].tolist(),
+            "representation": network.head.representation,
             "tokens": tokens,
             "sequential_steps": network.head.sequential_steps(tokens),
         }

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinelex.actions import Chunks, Normalizer, Statistics
+from kinelex.actions.noise import parked_actions, parked_states
 from kinelex.actions.relative import state_columns
 from kinelex.base.arrays import Array, spread_indices
-from kinelex.base.errors import KinelexError, listing, lookup, require_count
+from kinelex.base.errors import KinelexError, require_count
 from kinelex.data import Dataset
 from kinelex.policy.pipeline import Pipeline
+from kinelex.training.guard import fit_guard
+from kinelex.training.inputs import choose_inputs
 from kinelex.training.settings import Settings
 
 FIT_VALUES = 20_000_000
@@ -49,7 +52,7 @@ class Examples:
 
     @cached_property
     def _noise(self) -> Array:
-        return np.asarray(self.state_noise * self.states.std(0, dtype=np.float64))
+        return np.asarray(self.state_noise * self.pipeline.steady(self.states).std(0, dtype=np.float64))
 
     def draw(self, rows: Array, rng: np.random.Generator, *, noisy: bool = True) -> tuple[Array, Array, Array]:
         """Normalised features (B, F) and targets (B, H, D) of the chunks at `rows`, and their masks (B, H).
@@ -101,25 +104,33 @@ def prepare_examples(
     data: Dataset, settings: Settings, horizon: int, reads_text: bool, relative: bool = True
 ) -> Examples:
     """A dimension is made relative only if it is declared absolute and has a state column."""
-    state_names, cameras, prompts = _inputs(data, settings.inputs, reads_text)
-    space, dims = data.space, len(data.space)
+    fps = data.rate()
+    inputs = choose_inputs(data, settings.inputs, reads_text, settings.image_size)
+    space, dims, state_names = data.space, len(data.space), inputs.state_names
+    states = np.asarray(data.states) if state_names else np.zeros((len(data.actions), 0))
+    still = parked_actions(data.actions, data.episode_ends, data.states)
+    silent = parked_states(states, data.episode_ends, data.actions)
+    rigid = [d.rotation is not None or space.scene is not None for d in space.dimensions]  # these move as one
     anchors = state_columns(space, state_names) if state_names and relative else [None] * dims
-    anchors = [column if i in space.columns("absolute") else None for i, column in enumerate(anchors)]
+    movable = [i for i in space.columns("absolute") if rigid[i] or not still[i]]
+    anchors = [column if i in movable else None for i, column in enumerate(anchors)]
     pipeline = Pipeline(
         space=space,
-        fps=data.rate(),
+        fps=fps,
         horizon=horizon,
         execute_steps=require_count(settings.execute_steps or max(1, horizon // 2), "execute_steps", most=horizon),
         state_names=state_names,
-        cameras=cameras,
+        cameras=list(inputs.cameras),
         image_size=settings.image_size,
-        prompts=prompts,
+        prompts=inputs.prompts,
         anchors=anchors,
         goal=_goal(data, anchors) if state_names and relative else None,
         features=Normalizer.identity(len(state_names)),
         targets=Normalizer.identity(dims),
         low=np.zeros(dims),
         high=np.zeros(dims),
+        guard=fit_guard(data, inputs, still, silent),
+        parked=np.where(silent, states.mean(0, dtype=np.float64), np.nan) if silent.any() else None,
     )
     if pipeline.frame is not None:
         width = pipeline.frame.features(np.zeros((1, len(state_names))), np.zeros((1, 3)), np.ones(1)).shape[1]
@@ -129,44 +140,15 @@ def prepare_examples(
         FIT_VALUES // (horizon * dims + len(state_names)) + 1
     )
     statistics = Statistics.of(targets)
+    fixed = statistics.constant | (still & ~np.array(rigid))
     normalizer = Normalizer.from_statistics(statistics)
-    low, high = (
-        np.where(statistics.constant, 0.0, normalizer.apply(bound)) for bound in (statistics.min, statistics.max)
+    normalizer = Normalizer(
+        normalizer.offset, np.where(fixed, np.maximum(1, 100 * (statistics.max - statistics.min)), normalizer.scale)
     )
+    low, high = (np.where(fixed, 0.0, normalizer.apply(bound)) for bound in (statistics.min, statistics.max))
     described = Normalizer.fit(features, "zscore") if state_names else pipeline.features
     return Examples(
         data, replace(pipeline, features=described, targets=normalizer, low=low, high=high), settings.state_noise
-    )
-
-
-def _inputs(data: Dataset, wanted: str | None, reads_text: bool) -> tuple[list[str], list[str], list[str] | None]:
-    """The state's names, the cameras, and the known prompts."""
-    tasks = sorted({task for task in data.tasks if task})
-    if wanted is None:
-        names = ["state"] * (data.states is not None or not reads_text) + ["images"] * reads_text
-        names += ["prompt"] * (reads_text or (1 < len(tasks) <= len(data.episode_ends) / 2 and all(data.tasks)))
-    else:
-        names = [name.strip() for name in wanted.split(",")] + ["prompt"] * reads_text
-    choices = {"state": [], "prompt": [], "images": list(data.cameras)} | {camera: [camera] for camera in data.cameras}
-    cameras = list(dict.fromkeys(camera for name in names for camera in lookup("input", name, choices)))
-    if "state" in names and data.states is None:
-        raise KinelexError(f"{data.name} has no state. Name its column with --state, or train with --inputs images.")
-    if not cameras and ("images" in names or reads_text):
-        absent = f" (the videos of {listing(data.absent_cameras)} are absent)" * bool(data.absent_cameras)
-        raise KinelexError(
-            f"This needs a camera, but none is among the inputs; {data.name} has: {listing(data.cameras)}{absent}."
-        )
-    if "prompt" in names and not all(data.tasks):
-        raise KinelexError(
-            f"This needs a prompt, but episode {list(map(bool, data.tasks)).index(False)} of {data.name} has no "
-            "task text. Add it, or use a small recipe."
-        )
-    if "state" not in names and not cameras:
-        raise KinelexError(f"The inputs {wanted!r} hold neither the state nor a camera. Add one.")
-    return (
-        data.state_names if "state" in names else [],
-        cameras,
-        None if "prompt" not in names else [] if reads_text else tasks,
     )
 
 

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kinelex.base.errors import KinelexError
+from kinelex.base.errors import KinelexError, listing
 from kinelex.base.progress import progress
 from kinelex.base.storage import Format, Tree
+from kinelex.training.logs import scalar_log
 from kinelex.training.settings import Settings
 
 CHECKPOINT = Format("checkpoint")
@@ -25,14 +26,16 @@ AVERAGE_EVERY, LOG_EVERY = 10, 50
 WARM_UP = 0.02
 
 
-def start_accelerator(folder: Path | None) -> Accelerator:
-    return Accelerator(log_with=None if folder is None else "tensorboard", project_dir=folder)
+def start_accelerator() -> Accelerator:
+    # An action expert reads only keys and values, so the rest of the language model's last layer gets no gradient.
+    unused = DistributedDataParallelKwargs(find_unused_parameters=True)
+    return Accelerator(kwargs_handlers=[unused])
 
 
 def autocast(device: torch.device) -> torch.autocast:
     """bfloat16 where the processor has instructions for it."""
     native = (
-        torch.cuda.is_bf16_supported()
+        torch.cuda.is_bf16_supported(including_emulation=False)
         if device.type == "cuda"
         else device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     )
@@ -49,10 +52,11 @@ class Loop:
     settings: Settings
     learning_rate: float
     folder: Path | None
-    fingerprint: str
-    """Tells this run's checkpoint from another's."""
+    fingerprint: dict[str, str]
+    """A digest of each thing that decides the result, to tell this run's checkpoint from another's."""
     step: int = 0
     seconds: float = 0.0
+    recent_loss: float = math.nan
 
     def run(self, show: bool) -> float:
         """Train, leave the averaged weights in the network, and return the recent loss."""
@@ -63,31 +67,28 @@ class Loop:
             self._weights, self.learning_rate, betas=(0.9, 0.99), weight_decay=0.01, fused=True
         )
         self._resume()
-        model, recent = accelerator.prepare(self.network.train()), math.nan
-        accelerator.init_trackers("logs")
+        model = accelerator.prepare(self.network.train())
         began, saved = time.monotonic() - self.seconds, self.seconds
-        with progress(f"Training {settings.recipe}", show and accelerator.is_main_process) as report:
+        folder = self.folder if accelerator.is_main_process else None
+        with (
+            progress(f"Training {settings.recipe}", show and accelerator.is_main_process) as report,
+            scalar_log(folder) as log,
+        ):
             while (done := self._share_done()) < 1:
                 rate = self.learning_rate * min(done / WARM_UP + 0.01, 1) * (1 - done)
-                loss = self._advance(model, rate)
-                recent = loss if math.isnan(recent) else recent + 0.05 * (loss - recent)
+                loss, recent = self._advance(model, rate), self.recent_loss
+                self.recent_loss = loss if math.isnan(recent) else recent + 0.05 * (loss - recent)
                 self.seconds = time.monotonic() - began
                 if self.step % LOG_EVERY == 1:
-                    accelerator.log({"loss": recent, "learning_rate": rate}, self.step)
-                report(done, f"step {self.step:,}, loss {recent:.4g}")
-                if (
-                    self.folder is not None
-                    and accelerator.is_main_process
-                    and self.seconds - saved > CHECKPOINT_SECONDS
-                ):
-                    CHECKPOINT.save(self.folder, self._state(), keep_previous=False)
+                    log(self.step, {"loss": self.recent_loss, "learning_rate": rate})
+                report(done, f"step {self.step:,}, loss {self.recent_loss:.4g}")
+                if folder is not None and self.seconds - saved > CHECKPOINT_SECONDS:
+                    CHECKPOINT.save(folder, self._state(), keep_previous=False)
                     saved = self.seconds
-        for tracker in accelerator.trackers:
-            tracker.finish()
         self._blend()
         with torch.no_grad():
             torch._foreach_copy_(self._weights, self._average)  # type: ignore[arg-type]
-        return recent
+        return self.recent_loss
 
     def _share_done(self) -> float:
         done = max(self.step / (self.settings.steps or math.inf), self.seconds / self.settings.seconds)
@@ -131,6 +132,7 @@ class Loop:
             "fingerprint": self.fingerprint,
             "step": self.step,
             "seconds": self.seconds,
+            "recent_loss": self.recent_loss,
             "weights": {
                 str(i): np.stack([w.detach().cpu(), a.cpu()])
                 for i, (w, a) in enumerate(zip(self._weights, self._average, strict=True))
@@ -144,13 +146,13 @@ class Loop:
         if self.folder is None or not CHECKPOINT.path(self.folder).exists():
             return
         state = CHECKPOINT.load(self.folder)
-        if state["fingerprint"] != self.fingerprint:
+        theirs = state["fingerprint"] if isinstance(state["fingerprint"], dict) else {}
+        if changed := [name for name, digest in self.fingerprint.items() if theirs.get(name) != digest]:
             raise KinelexError(
-                f"{CHECKPOINT.path(self.folder)} is an unfinished run with other data or settings. "
-                "Repeat its command to "
-                "resume it, delete that file, or choose another --out."
+                f"{CHECKPOINT.path(self.folder)} is an unfinished run with other {listing(changed)}. Repeat its "
+                "command to resume it, delete that file, or choose another --out."
             )
-        self.step, self.seconds = state["step"], state["seconds"]
+        self.step, self.seconds, self.recent_loss = state["step"], state["seconds"], state["recent_loss"]
         for i, pair in enumerate(zip(self._weights, self._average, strict=True)):
             for tensor, saved in zip(pair, state["weights"][str(i)], strict=True):
                 tensor.data.copy_(torch.from_numpy(saved))

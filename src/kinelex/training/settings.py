@@ -22,7 +22,9 @@ class Settings:
     vision: str | None = None
     """The image encoder's Hub name or folder."""
     inputs: str | None = None
-    """With commas: state, prompt, images (all cameras) or cameras by name."""
+    """With commas: state, prompt, images (all cameras) or cameras by name. By default, all that the data has."""
+    ignore: str | None = None
+    """Kinds of fault that `inspect` reports, with commas, to train in spite of."""
     minutes: float | None = None
     """Time to optimise for; 3 if neither this nor steps is given."""
     steps: int | None = None

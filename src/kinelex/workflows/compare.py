@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from kinelex.actions import Normalizer, Statistics
+from kinelex.actions import Normalizer, Statistics, Unwrap
 from kinelex.analysis import representations
 from kinelex.analysis.ambiguity import measure_ambiguity
 from kinelex.analysis.comparison import Comparison, Staircase
@@ -99,8 +99,8 @@ def _measure(
     inspection = inspect(data, horizon=horizon, statistics=statistics)
     usable = data.episode_lengths >= horizon
     train, held = (data if usable.all() else data.select(np.flatnonzero(usable))).split()
-    size, measured = horizon * len(data.space), Statistics.of(train.actions)
-    normalizer = Normalizer.from_statistics(measured)
+    size = horizon * len(data.space)
+    normalizer = Normalizer.fit(Unwrap.fit(data.space, train.actions).each(train.actions))
     scale = np.where(inspection.statistics.constant, np.inf, normalizer.scale)
     train_chunks, test_chunks = train.chunks(horizon), held.chunks(horizon)
     fit_chunks = train_chunks.sample(FIT_VALUES // size + 50)

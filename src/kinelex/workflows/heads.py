@@ -1,14 +1,15 @@
 """`compare --train`: every head on the same budget, judged in closed loop or by a held-out proxy."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from kinelex.actions import Normalizer
+from kinelex.actions import Normalizer, Unwrap
 from kinelex.analysis.scores import HeadResult, energy_score, paired
-from kinelex.base.errors import KinelexError, lookup, needs_extra
+from kinelex.base.errors import KinelexError, ObservationError, lookup, needs_extra
 from kinelex.base.storage import PathLike
 from kinelex.data import Dataset
 from kinelex.policy import Policy
@@ -43,19 +44,25 @@ def compare_heads(
     """The heads' results, best first; and the reasons of those that have none."""
     training, held = data.split() if task is None else (data, data)
     own_horizon = None if task is not None and horizon == (task.horizon or data.default_horizon()) else horizon
+    inputs = None if task is not None or data.states is None else _without_cameras(data)
     results, refused = [], {}
     for name in names:
         try:
             folder = None if out is None else Path(out) / name
             policy = train(
-                training, name, out=folder, task=task, minutes=minutes, horizon=own_horizon, show_progress=show
+                training,
+                name,
+                out=folder,
+                task=task,
+                minutes=minutes,
+                horizon=own_horizon,
+                inputs=inputs,
+                show_progress=show,
             )
             loop = None if task is None else evaluate(policy, task, episodes=episodes, show_progress=show)
             proxy = proxy_score(policy, held) if task is None else None
             steps = policy.facts["training"]["steps"], policy.facts["sequential_steps"]
-            acts_in = (
-                policy.tokenizer.name if policy.tokenizer and name not in ("hybrid", "insulated") else "continuous"
-            )
+            acts_in = policy.facts["representation"]
             results.append(HeadResult(name, acts_in, *steps, profile(policy, 0.5).median_ms, loop, None, proxy))
         except KinelexError as error:
             refused[f"The {name} head"] = str(error)
@@ -75,8 +82,18 @@ def compare_heads(
     ], refused
 
 
+def _without_cameras(data: Dataset) -> str:
+    """Encoding every picture again for each head would outlast the training. Only a shared prompt can be held out."""
+    training, held = data.split()
+    return "state,prompt" if len(set(data.tasks)) > 1 and set(held.tasks) <= set(training.tasks) else "state"
+
+
 def proxy_score(policy: Policy, held: Dataset) -> float:
-    """The energy score of the policy's samples against held-out chunks, in half ranges."""
+    """The energy score of the policy's samples against held-out chunks, in half ranges.
+
+    A head that gives no action for some moment has no score, and raises. What the guard refuses to read, it refuses
+    for every head alike, and that moment is left out.
+    """
     p = policy.pipeline
     chunks, samples = held.chunks(p.horizon).sample(PROXY_MOMENTS), []
     for start, chunk in zip(chunks.starts, chunks, strict=True):
@@ -85,11 +102,15 @@ def proxy_score(policy: Policy, held: Dataset) -> float:
             "images": {name: next(iter(held.cameras[name](np.array([start])))) for name in p.cameras},
             "prompt": held.tasks[int(held.episode_of(start))],
         }
-        answers = policy.infer_batch(
-            [policy.prepare(observation | {"seed": PROXY_SAMPLES * int(start) + i}) for i in range(PROXY_SAMPLES)]
-        )
-        # A refusal counts as holding still.
-        still = np.broadcast_to(held.space.at_rest(chunk[:1]), chunk.shape)
-        samples.append([held.space.difference(still if isinstance(a, KinelexError) else a, chunk) for a in answers])
-    errors = (np.array(samples) / Normalizer.fit(held.actions).scale).reshape(len(chunks), PROXY_SAMPLES, -1)
+        if policy.limits.needs_previous:
+            observation["previous"] = held.actions[start if start in held.episode_starts else start - 1]
+        with suppress(ObservationError):
+            answers = [
+                policy.infer(observation | {"seed": PROXY_SAMPLES * int(start) + i}) for i in range(PROXY_SAMPLES)
+            ]
+            samples.append([held.space.difference(answer["actions"], chunk) for answer in answers])
+    if not samples:
+        raise KinelexError("Every held-out moment lies far outside the training episodes. Record more episodes.")
+    scale = Normalizer.fit(Unwrap.fit(held.space, held.actions).each(held.actions)).scale
+    errors = (np.array(samples) / scale).reshape(len(samples), PROXY_SAMPLES, -1)
     return energy_score(errors, np.zeros_like(errors[:, 0]))

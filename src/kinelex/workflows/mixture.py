@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kinelex.actions import Normalizer, PadDims
+from kinelex.actions import Normalizer, PadDims, Unwrap
 from kinelex.base.errors import KinelexError, needs_extra
 from kinelex.base.storage import PathLike
 from kinelex.data.mixture import Mixture
@@ -21,18 +21,20 @@ def fit_mixture(name: str, mixture: Mixture, horizon: int, **options: Any) -> di
         raise KinelexError(
             f"A mixture has no one unit or space, so it takes no {refused.pop()}=. Fit each robot on its own for that."
         )
-    normalizers, parts = {}, []
+    bindings: dict[str, dict[str, Any]] = {}
+    parts = []
     for (robot, data), share in zip(mixture.datasets.items(), mixture.shares, strict=True):
-        normalizers[robot], chunks = Normalizer.fit(data.actions), data.chunks(horizon)
+        unwrap = Unwrap.fit(data.space, data.actions)
+        normalizer = Normalizer.fit(unwrap.each(data.actions))
+        spelling = unwrap.state() if unwrap.circles else None
+        bindings[robot] = {"space": data.space, "normalizer": normalizer, "spelling": spelling}
+        chunks = data.chunks(horizon)
         count = max(1, int(share * min(SAMPLE_VALUES / (horizon * mixture.dims), 20_000)))
         sample = chunks.take(np.linspace(0, len(chunks) - 1, count).round().astype(int))
-        parts.append(PadDims(len(data.space), mixture.dims).apply(normalizers[robot].apply(sample)))
+        parts.append(PadDims(len(data.space), mixture.dims).apply(normalizer.apply(unwrap.apply(sample))))
     common = fit_tokenizer(name, np.concatenate(parts), normalize="none", **options)
     fields: dict[str, Any] = {"horizon": horizon, "vocab_size": common.vocab_size, "common": common.state()}
-    return {
-        robot: Shared(space=data.space, normalizer=normalizers[robot], **fields)
-        for robot, data in mixture.datasets.items()
-    }
+    return {robot: Shared(**binding, **fields) for robot, binding in bindings.items()}
 
 
 def train_mixture(

@@ -43,7 +43,7 @@ def train(
 
 
 def for_task(data: Dataset | None, task: Task | None) -> Dataset:
-    """`data` with the task's rate and action space; without data, the task's own demonstrations."""
+    """`data` with the task's rate and declarations added to its own; without data, the task's demonstrations."""
     if data is None:
         if task is None or task.demonstrate is None:
             raise KinelexError(
@@ -54,5 +54,6 @@ def for_task(data: Dataset | None, task: Task | None) -> Dataset:
     if task is not None:
         require_agreement(data.space, data.fps or task.fps, task, data.name)
         data = copy.copy(data)
-        data.fps, data.space = task.fps, task.space
+        data.fps = task.fps
+        data.space = task.space.merged(data.space, f"The task {task.name}", data.name)
     return data

@@ -15,7 +15,8 @@ class KinelexConfig(PreTrainedConfig):
     tokenizer: str | None = None
     horizon: int = 16
     n_action_steps: int = 8
-    inputs: str | None = None  # as for `kinelex train`; by default the state and every camera
+    inputs: str | None = None  # as for `kinelex train`; by default the state, every camera and the task
+    ignore: str | None = None  # kinds of fault to train in spite of
     space: str | None = None  # an action-space file
     optimizer_lr: float = 1e-3
     # The Kinelex pipeline normalises, so LeRobot must not.

@@ -1,10 +1,11 @@
 """A Kinelex policy inside LeRobot's loops. Each checkpoint is also a folder that `kinelex serve` takes."""
 
-from collections import deque
+import gc
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 import torch
 from huggingface_hub import hf_hub_download
 from lerobot.policies.pretrained import PreTrainedPolicy
@@ -13,8 +14,8 @@ from torch import Tensor
 import kinelex
 from kinelex.data.pictures import as_picture, resize
 from kinelex.models.layers import Inputs
+from kinelex.policy.observation import checked
 from kinelex.policy.store import POLICY, save_policy
-from kinelex.runtime.limits import Limits
 from kinelex.training.build import build_policies
 from kinelex.training.examples import training_vector
 from kinelex.training.settings import Settings
@@ -56,8 +57,7 @@ class KinelexPolicy(PreTrainedPolicy):
         return [weight for weight in self.parameters() if weight.requires_grad]
 
     def reset(self) -> None:
-        self._action_queue: deque[np.ndarray] = deque()
-        self._limits, self._previous = Limits(self.policy.space, self.policy.pipeline.fps), None
+        self._executors: list[kinelex.Executor] = []
 
     def forward(self, batch: dict[str, Any]) -> tuple[Tensor, None]:
         p, device, rng = (
@@ -65,10 +65,13 @@ class KinelexPolicy(PreTrainedPolicy):
             batch["action"].device,
             np.random.default_rng(int(torch.randint(1 << 62, ()))),
         )
-        observations = [self.policy.prepare(observation) for observation in self._observations(batch)]
+        # Not through the guard: augmented pictures are meant to look strange.
+        observations = [checked(p, observation, rng) for observation in self._observations(batch)]
         states, prompts = np.array([o.state for o in observations]), [o.prompt for o in observations]
         actions, real = batch["action"].cpu().numpy(), ~batch["action_is_pad"]
-        targets = p.to_network(np.where(real.cpu().numpy()[..., None], actions, p.space.at_rest(actions)), states)
+        targets = p.to_network(
+            np.where(real.cpu().numpy()[..., None], actions, p.space.at_rest(actions, hold_grippers=True)), states
+        )
         vector = torch.as_tensor(training_vector(p, p.describe(states), prompts, targets, rng), device=device)
         images = (
             self.network.eyes.encode(torch.as_tensor(np.array([o.pictures for o in observations]), device=device))
@@ -84,15 +87,24 @@ class KinelexPolicy(PreTrainedPolicy):
             self.policy.infer(observation | {"seed": seed})["actions"]
             for observation, seed in zip(self._observations(batch), seeds, strict=False)
         ]
-        return torch.as_tensor(np.array(chunks), dtype=torch.float32, device=self.policy.backend.device)
+        return self._as_tensor(np.array(chunks))
 
     def select_action(self, batch: dict[str, Any], **_: Any) -> Tensor:
-        if not self._action_queue:
-            self._action_queue.extend(
-                self.predict_action_chunk(batch)[:, : self.config.n_action_steps].cpu().numpy().swapaxes(0, 1)
-            )
-        self._previous = self._limits.enforce(self._action_queue.popleft(), self._previous)
-        return torch.as_tensor(self._previous, dtype=torch.float32, device=self.policy.backend.device)
+        """One executor drives each environment of the batch, so every command keeps the guard."""
+        observations = self._observations(batch)
+        if not self._executors:
+            for seed in torch.randint(1 << 62, (len(observations),)).tolist():  # follows LeRobot's seed
+                self._executors.append(kinelex.Executor(self.policy, execute_steps=self.config.n_action_steps))
+                self._executors[-1].reset(seed)
+        actions = [executor.step(seen) for executor, seen in zip(self._executors, observations, strict=True)]
+        return self._as_tensor(np.array(actions))
+
+    def _as_tensor(self, commands: np.ndarray) -> Tensor:
+        """In float32, rounded so as to stay within the declared range."""
+        rounded, space = commands.astype(np.float32), self.policy.space
+        rounded = np.where(rounded < space.values("low"), np.nextafter(rounded, np.float32(np.inf)), rounded)
+        rounded = np.where(rounded > space.values("high"), np.nextafter(rounded, np.float32(-np.inf)), rounded)
+        return torch.as_tensor(rounded, device=self.policy.backend.device)
 
     def _observations(self, batch: dict[str, Any]) -> list[dict[str, Any]]:
         p = self.policy.pipeline
@@ -110,20 +122,37 @@ class KinelexPolicy(PreTrainedPolicy):
         ]
 
 
+def _training_episodes(meta: Any) -> list[int] | None:
+    """The positions, among the episodes on disk, of those that LeRobot trains on; `None` for all.
+
+    LeRobot hands a policy only its dataset's metadata, so the dataset is found as the owner of that object.
+    """
+    from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset  # a robot may lack their extra
+
+    kinds = (LeRobotDataset, StreamingLeRobotDataset)
+    owners = [item for item in gc.get_objects() if issubclass(type(item), kinds) and vars(item).get("meta") is meta]
+    if not owners or owners[0].episodes is None:
+        return None
+    files = sorted(Path(meta.root).glob("data/*/*.parquet"))
+    on_disk = dict.fromkeys(pq.read_table(files, columns=["episode_index"])["episode_index"].to_pylist())
+    chosen = set(owners[0].episodes)
+    return [position for position, episode in enumerate(on_disk) if episode in chosen]
+
+
 def _fit(config: KinelexConfig, meta: Any) -> kinelex.Policy:
     """Fit the pipeline and the tokenizer to the dataset that LeRobot is about to train on."""
     if meta is None:
         raise kinelex.KinelexError("A new kinelex policy is fitted to a dataset. Train one, or give --policy.path.")
-    data = kinelex.load_dataset(meta.root, space=config.space)
-    inputs = config.inputs or ",".join(["state"] * (data.states is not None) + list(config.image_features))
+    data = kinelex.load_dataset(meta.root, space=config.space, episodes=_training_episodes(meta))
     settings = Settings(
         recipe=config.recipe,
         tokenizer=config.tokenizer,
         horizon=config.horizon,
         execute_steps=config.n_action_steps,
-        inputs=inputs,
+        inputs=config.inputs,
+        ignore=config.ignore,
     )
-    (policy,), network, (examples,) = build_policies(data, settings)
+    (policy,), network, (examples,) = build_policies(data, settings, may_change_actions=False)
     if network.eyes is not None:
         p, frames = policy.pipeline, examples.chunks.sample(CALIBRATION_FRAMES).starts
         pictures = [

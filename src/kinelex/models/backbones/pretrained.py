@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kinelex.base.errors import KinelexError
+from kinelex.base.errors import KinelexError, listing
 
 GRID = 4
 PATCHES = GRID**2
@@ -23,6 +23,8 @@ def _fetching(name: str) -> Iterator[Any]:
     transformers.logging.disable_progress_bar()
     try:
         yield transformers
+    except KinelexError:
+        raise
     except Exception as error:
         raise KinelexError(
             f"The model {name!r} cannot be had ({str(error).strip().splitlines()[0][:200]}). "
@@ -35,14 +37,21 @@ def fetch(role: str, name: str, layers: int | None = None) -> tuple[dict[str, An
     """The description and weights of a `vision`, `text` or `language` model, the last cut to its first `layers`."""
     with _fetching(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        config = getattr(config, "vision_config", config) if role == "vision" else config
         if layers and layers < config.num_hidden_layers:
             config.num_hidden_layers = layers
             if getattr(config, "layer_types", None):
                 config.layer_types = config.layer_types[:layers]
-        model = transformers.AutoModel.from_pretrained(
-            name, config=config, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+        whole, report = transformers.AutoModel.from_pretrained(
+            name,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
+        path, model = _vision_tower(whole) if role == "vision" else ("", whole)
+        _require_loaded(name, [key for key in report["missing_keys"] if key.startswith(path)])
+        config = model.config
         settings = {
             key: value
             for key, value in json.loads(config.to_json_string(use_diff=False)).items()
@@ -58,6 +67,26 @@ def fetch(role: str, name: str, layers: int | None = None) -> tuple[dict[str, An
                 name, trust_remote_code=False
             ).backend_tokenizer.to_str()
         return description, model.state_dict()
+
+
+def _vision_tower(whole: Any) -> tuple[str, Any]:
+    """The image encoder inside a model, with the prefix of its weights. Only the whole model knows their names."""
+    if (config := getattr(whole.config, "vision_config", None)) is None:
+        return "", whole
+    return next(
+        (f"{path}.", part)
+        for path, part in whole.named_modules()
+        if type(getattr(part, "config", None)) is type(config)
+    )
+
+
+def _require_loaded(name: str, missing: list[str]) -> None:
+    """A weight that the checkpoint lacks would stay random, and frozen. Nothing here reads a pooler."""
+    if needed := sorted(key for key in missing if "pooler." not in key):
+        raise KinelexError(
+            f"The model {name!r} lacks {len(needed)} of its weights, which would be random: {listing(needed, 3)}. "
+            "Check that the checkpoint is whole, and belongs to its configuration."
+        )
 
 
 class Pretrained(nn.Module):

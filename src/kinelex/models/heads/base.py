@@ -30,6 +30,11 @@ class Head(nn.Module, ABC):
     def generate(self, context: Context, noise: Tensor) -> Tensor:
         """`sample`, given its noise."""
 
+    @property
+    def representation(self) -> str:
+        """What it acts in: "continuous", unless it writes every id of its chunk in some tokenizer."""
+        return "continuous"
+
     def sequential_steps(self, tokens: float) -> float:
         """The network calls that one chunk takes one after another, if its tokenizer spells it in `tokens`."""
         return 1

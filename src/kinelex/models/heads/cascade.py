@@ -1,4 +1,4 @@
-"""The head that knows cascade's geometry."""
+"""A head that draws codewords and regresses the rest, as VQ-BeT does."""
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ SOFTNESS = 2.0
 
 
 class CascadeHead(Head):
-    """Draws the additive tokens, then predicts the rest of the chunk, which the policy spells as tokens.
+    """Draws one to three of cascade's codewords, then regresses the rest of the chunk. Its output is numbers, not ids.
 
     It reads the decoded prefix instead of its ids, takes its logits from the codewords, and trains on near misses too.
     """

@@ -143,7 +143,11 @@ class TokenHead(Head):
             )
             return np.asarray(scores.detach().float().cpu() / max(self.blueprint.temperature, 1e-6))
 
-        return torch.as_tensor(self.tokenizer.sample(logits, noise.cpu().numpy()), device=device)
+        return torch.as_tensor(self.tokenizer.sample(logits, noise.cpu().numpy()), dtype=noise.dtype, device=device)
+
+    @property
+    def representation(self) -> str:
+        return self.tokenizer.name
 
     def sequential_steps(self, tokens: float) -> float:
         return 1 if self.decoder.parallel else tokens

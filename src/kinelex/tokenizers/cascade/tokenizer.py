@@ -60,7 +60,12 @@ class Cascade(Tokenizer):
 
     def decode_normalized(self, tokens: Tokens) -> Array:
         coarse, values, extras, _ = self._read(tokens)
-        return self._render(coarse, values, extras)
+        chunks = self._render(coarse, values, extras)
+        chunks[tokens.lengths == 0] = np.nan
+        return chunks
+
+    def explain(self, ids: list[int]) -> str:
+        return "it holds no id" if not ids else "it gives a quaternion of length zero"
 
     def complete(self, tokens: Tokens) -> Array:
         """(B,), true for the rows that have reached their end."""

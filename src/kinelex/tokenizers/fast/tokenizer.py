@@ -1,4 +1,4 @@
-"""The FAST tokenizer and its grammar."""
+"""The FAST tokenizer."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from kinelex.base.errors import KinelexError, require_count, require_positive
 from kinelex.tokenizers.base import Request, Tokenizer
 from kinelex.tokenizers.fast import bpe, train, utf8
 from kinelex.tokenizers.fast.dct import dct_matrix, rounded_dct, rounding_errors
+from kinelex.tokenizers.fast.grammar import FastGrammar, Plausible, fit_bounds
 from kinelex.tokenizers.fast.vocabulary import Vocabulary
 from kinelex.tokenizers.grammar import Grammar
 from kinelex.tokenizers.precision import Precision, smallest
@@ -31,6 +32,8 @@ class Fast(Tokenizer):
     min_token: int
     byte_ids: Array
     merges: Array
+    bounds: Array | None = None
+    """(2, H * D): the coefficients that the grammar allows. A published vocabulary has none."""
 
     @classmethod
     def fit(cls, request: Request, *, scale: float | None = None) -> Self:
@@ -60,11 +63,16 @@ class Fast(Tokenizer):
             min_token=-train.ZERO,
             byte_ids=byte_ids,
             merges=merges,
+            bounds=fit_bounds(coefficients.reshape(request.chunks.shape)),
         )
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.byte_ids, self.merges, self.vocab_size)
+
+    @cached_property
+    def _plausible(self) -> Plausible | None:
+        return None if self.bounds is None else Plausible(self.vocabulary, self.bounds - self.min_token)
 
     @cached_property
     def _synthesis(self) -> Array:
@@ -75,7 +83,7 @@ class Fast(Tokenizer):
         return None
 
     def grammar(self, batch: int = 1) -> Grammar:
-        return _FastGrammar(batch, self.vocabulary, self.horizon * self.dims)
+        return FastGrammar(batch, self.vocabulary, self.horizon * self.dims, self._plausible)
 
     def encode_normalized(self, chunks: Array) -> Tokens:
         points, words = rounded_dct(chunks, self.scale), self.vocabulary
@@ -106,27 +114,6 @@ class Fast(Tokenizer):
         ids = np.ascontiguousarray(tokens.ids)
         utf8.expand(ids, tokens.lengths, *self.vocabulary.expansions, self.min_token, coefficients, counts)
         return coefficients, counts
-
-
-class _FastGrammar(Grammar):
-    """An id is allowed if its bytes continue valid UTF-8 that can be finished, and start no symbol too many."""
-
-    def __init__(self, batch: int, vocabulary: Vocabulary, symbols: int) -> None:
-        super().__init__(batch)
-        self._after, self._started = vocabulary.transitions
-        finishable = np.arange(utf8.STATES + 1) == utf8.BETWEEN  # the last entry answers for INVALID
-        for _ in range(3):
-            finishable[:-1] |= finishable[self._after[:, self._started == 0]].any(1)
-        self._fits = finishable[self._after]
-        self._states, self._left = np.zeros(batch, np.int64), np.full(batch, symbols)
-
-    def _allowed(self) -> Array:
-        return np.asarray(self._fits[self._states] & (self._started <= self._left[:, None]))
-
-    def _advance(self, rows: Array, ids: Array) -> Array:
-        self._states[rows] = self._after[self._states[rows], ids]
-        self._left[rows] -= self._started[ids]
-        return np.asarray((self._left[rows] == 0) & (self._states[rows] == utf8.BETWEEN))
 
 
 def _scale_for(request: Request, precision: Precision) -> tuple[Normalizer, float]:

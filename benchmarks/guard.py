@@ -1,0 +1,77 @@
+"""The guard on real data: held-out frames that it refuses, wrong units that it catches, and its time a tick."""
+
+import math
+import warnings
+
+import numpy as np
+
+import kinelex
+from benchmarks.protocol import SHARED, best_times, print_row
+from kinelex.base.errors import ObservationError
+from kinelex.runtime.supervisor import Supervisor
+
+RATES = {
+    "pusht.zarr": 10,
+    "aloha_transfer_cube": None,
+    "aloha_insertion": None,
+    "g1": None,
+    "dobot_cr5": None,
+    "bridge_rlds": 5,
+}
+FACTORS = {"x 57.3": 180 / math.pi, "/ 57.3": math.pi / 180, "x 1000": 1000, "/ 1000": 0.001}
+
+
+def refused(policy, observations):
+    count = total = 0
+    for observation in observations:
+        total += 1
+        try:
+            policy.prepare(observation)
+        except ObservationError:
+            count += 1
+    return count / total
+
+
+def fitted(name, **options):
+    """A policy on the training episodes, and the held-out ones. The guard does not depend on the weights."""
+    training, held = kinelex.load_dataset(SHARED / "data" / name, fps=RATES[name]).split()
+    return kinelex.train(training, steps=options.pop("steps", 1), **options), held
+
+
+def tick_seconds(policy, held):
+    """All the guard's work over one chunk, in the policy and in the executor, for each tick that is executed."""
+    p, supervisor = policy.pipeline, Supervisor(policy.space, policy.pipeline.fps, policy.metadata)
+    moments = []
+    for row in held.chunks(p.horizon).sample(50).starts:
+        observation = {"state": held.states[row], "seed": int(row)}
+        plan = p.to_robot(*policy.sample([policy.prepare(observation)]))[0]
+        moments.append((observation, plan, policy.infer(observation)["actions"][: p.execute_steps]))
+
+    def guard():
+        for observation, plan, commands in moments:
+            p.guard.check(observation["state"], {})
+            policy.limits.enforce(plan, None, observation["state"])
+            supervisor.previous = None
+            for command in commands:
+                supervisor.observe(observation)
+                supervisor.limit(command)
+
+    return best_times(guard)[0] / len(moments) / p.execute_steps
+
+
+def states():
+    print_row("Data", "Held-out frames", "Refused", *FACTORS, "Commands changed", "µs a tick", header=True)
+    for name in RATES:
+        policy, held = fitted(name, inputs="state", steps=500)
+        shares = [refused(policy, ({"state": s} for s in factor * held.states)) for factor in (1, *FACTORS.values())]
+        changed = [
+            policy.limits.enforce(held.actions[rows].astype(float), None, held.states[rows[0]]).changed.any(1)
+            for rows in map(held.rows, range(len(held.episode_ends)))
+        ]
+        cells = [f"{share:.2%}" for share in (*shares, np.concatenate(changed).mean())]
+        print_row(f"`{name}`", f"{len(held.states):,}", *cells, f"{1e6 * tick_seconds(policy, held):.0f}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    states()
