@@ -1,4 +1,8 @@
-"""FAST+ encode and decode against the published method, with identical ids."""
+"""FAST+ encode and decode against the published method, with identical ids and one thread each."""
+
+import os
+
+from threadpoolctl import threadpool_limits
 
 import kinelex
 from benchmarks.baseline import PublishedFast
@@ -24,6 +28,8 @@ def measure(name):
 
 
 if __name__ == "__main__":
+    os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    threadpool_limits(1)
     print_row("Published / Kinelex", "Encode, batch", "Decode, batch", "Encode, one", "Decode, one", header=True)
     for name in DATASETS:
         measure(name)

@@ -2,13 +2,17 @@
 
 import math
 import warnings
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
+from openpi_client.image_tools import resize_with_pad
 
 import kinelex
 from benchmarks.protocol import SHARED, best_times, print_row
 from kinelex.base.errors import ObservationError
 from kinelex.runtime.supervisor import Supervisor
+from kinelex.training.inputs import choose_inputs
 
 RATES = {
     "pusht.zarr": 10,
@@ -18,6 +22,7 @@ RATES = {
     "dobot_cr5": None,
     "bridge_rlds": 5,
 }
+SIZE = 112
 FACTORS = {"x 57.3": 180 / math.pi, "/ 57.3": math.pi / 180, "x 1000": 1000, "/ 1000": 0.001}
 
 
@@ -72,6 +77,34 @@ def states():
         print_row(f"`{name}`", f"{len(held.states):,}", *cells, f"{1e6 * tick_seconds(policy, held):.0f}")
 
 
+def pictures():
+    """Each camera's own check, on up to 1,000 held-out pictures, as recorded and with each mistake."""
+    changes = {
+        "As recorded": lambda picture: picture,
+        "Half as bright": lambda picture: picture // 2,
+        "Letterboxed": lambda picture: resize_with_pad(picture, 300, 224),
+        "Black": lambda picture: 0 * picture,
+        "BGR": lambda picture: picture[..., ::-1],
+        "Cropped": lambda picture: picture[len(picture) // 4 :],
+    }
+    print_row("Camera", "Held-out pictures", *changes, "µs a picture", header=True)
+    for name, fps in {"pusht.zarr": 10, "bridge_rlds": 5, "gr1_pick_place": None}.items():
+        training, held = kinelex.load_dataset(SHARED / "data" / name, fps=fps).split()
+        cameras = choose_inputs(training, None, False, SIZE).cameras
+        for camera, check in cameras.items():
+            frames = [picture for episode in range(len(held.episode_ends)) for picture in held.frames(camera, episode)]
+            frames = frames[:: len(frames) // 1000 + 1]
+
+            def prepare(picture, camera=camera, check=check, cameras=cameras):
+                check.check(camera, check.frame(camera, np.ascontiguousarray(picture), SIZE), cameras)
+
+            shares = [refused(SimpleNamespace(prepare=prepare), map(change, frames)) for change in changes.values()]
+            seconds = best_times(partial(check.check, camera, check.example, cameras), calls=50)[0]
+            print_row(f"`{name}`, `{camera}`", len(frames), *(f"{s:.1%}" for s in shares), f"{1e6 * seconds:.0f}")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     states()
+    print()
+    pictures()

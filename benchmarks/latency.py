@@ -1,14 +1,14 @@
-"""One Push-T chunk, in PyTorch and exported, against a plain diffusion U-Net with 10 DDIM steps."""
+"""One Push-T chunk on one thread, against a plain diffusion U-Net with 10 DDIM steps in the same run time."""
 
 import tempfile
 
+import onnxruntime
 import torch
 from torch import nn
 
 import kinelex
 from benchmarks.control import trained
 from benchmarks.protocol import best_times, print_row
-from kinelex.report.tables import closed_loop
 
 CONDITION = 128 + 10  # the step's embedding, and two observations
 
@@ -56,29 +56,43 @@ class UNet(nn.Module):
             x = resize(x)
         return self.out(x)
 
-    @torch.inference_mode()
-    def chunk(self):
-        x, observation, kept = torch.randn(1, 2, 16), torch.zeros(1, 10), torch.linspace(0.05, 1, 11)
+
+class Sampler(nn.Module):
+    """Noise and two observations to a chunk."""
+
+    def __init__(self):
+        super().__init__()
+        self.network = UNet()
+
+    def forward(self, x, observation):
+        kept = torch.linspace(0.05, 1, 11)
         for step in range(10):
-            noise = self(x, 100 - 10 * step, observation)
+            noise = self.network(x, 100 - 10 * step, observation)
             clean = ((x - (1 - kept[step]).sqrt() * noise) / kept[step].sqrt()).clamp(-1, 1)
             x = kept[step + 1].sqrt() * clean + (1 - kept[step + 1]).sqrt() * noise
         return x
 
 
+def exported_session(sampler, inputs):
+    program = torch.onnx.export(sampler, inputs, input_names=["noise", "observation"], dynamo=True, verbose=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
 if __name__ == "__main__":
-    peer, policy = UNet().eval(), trained("pusht", "flow")
+    torch.set_num_threads(1)
+    peer, policy = Sampler().eval(), trained("pusht", "flow")
     with tempfile.TemporaryDirectory() as folder:
         exported = kinelex.export_policy(policy, folder)
-    observation = policy.example_observation()
-    times = best_times(peer.chunk, lambda: policy.infer(observation), lambda: exported.infer(observation), calls=20)
-    print_row("", "ms a chunk", "Times faster", "Success", "Score", header=True)
-    print_row(
-        f"U-Net, {sum(map(torch.numel, peer.parameters())) / 1e6:.2f}M parameters", f"{1e3 * times[0]:.3g}", 1, "", ""
-    )
-    for label, runner, seconds in zip(
-        ["`flow` in PyTorch", "`flow` exported"], [policy, exported], times[1:], strict=True
-    ):
-        print_row(
-            label, f"{1e3 * seconds:.3g}", f"{times[0] / seconds:.0f}", *closed_loop(kinelex.evaluate(runner, "pusht"))
-        )
+    inputs, observation = (torch.randn(1, 2, 16), torch.zeros(1, 10)), policy.example_observation()
+    session, feed = exported_session(peer, inputs), {"noise": inputs[0].numpy(), "observation": inputs[1].numpy()}
+    pairs = {
+        "PyTorch": (torch.inference_mode()(lambda: peer(*inputs)), lambda: policy.infer(observation)),
+        "ONNX Runtime": (lambda: session.run(None, feed), lambda: exported.infer(observation)),
+    }
+    size = sum(map(torch.numel, peer.parameters())) / 1e6
+    print_row("Run time", f"U-Net ({size:.2f}M parameters), ms", "`flow`, ms", "Times faster", header=True)
+    for label, jobs in pairs.items():
+        theirs, ours = best_times(*jobs, calls=20)
+        print_row(label, f"{1e3 * theirs:.3g}", f"{1e3 * ours:.3g}", f"{theirs / ours:.0f}")

@@ -71,7 +71,9 @@ async def throughput(url, clients, message, seconds=1.0):
 
 
 async def soak(process, url, policy):
-    observations = [{"state": np.random.default_rng(i).uniform(100, 400, 5), "seed": i} for i in range(500)]
+    observations = [
+        {"state": np.random.default_rng(i).uniform([100] * 4 + [0], [400] * 4 + [6]), "seed": i} for i in range(500)
+    ]
     good, answers = [wire.pack(o) for o in observations], [policy.infer(o)["actions"] for o in observations]
     bad, end = (
         [b"\xc1", wire.pack({}), wire.pack({"state": np.full(5, np.nan)}), good[0][:-3]],

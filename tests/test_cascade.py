@@ -133,3 +133,9 @@ def test_a_tolerance_finer_than_the_number_type(motion):
         fit_tokenizer("cascade", motion[0].astype(np.float32), tolerance=1e-7)
     fine = fit_tokenizer("cascade", motion[0][:100], tolerance=1e-10)
     assert abs(fine.errors(motion[1])).max() <= 1e-10
+
+
+def test_an_empty_generation_is_no_chunk(tokenizer):
+    with pytest.raises(KinelexError, match="holds no id"):
+        tokenizer.decode([[]])
+    assert tokenizer.try_decode([[], [7]])[1].tolist() == [False, True]

@@ -137,3 +137,52 @@ def test_a_new_chunk_continues_the_committed_steps(trained, recipe, share):
         np.testing.assert_array_equal(new[:5], old[:5])
         same.append(new[-1, 1] * old[-1, 1] > 0)
     assert np.mean(same) >= share
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+class Follower:
+    """Plans to move on from the state by 0.01 a tick."""
+
+    metadata = {"fps": 10, "state_names": ["x"]}  # noqa: RUF012
+
+    def infer(self, observation):
+        return {"actions": observation["state"] + 0.01 * np.arange(1, 17)[:, None]}
+
+
+@pytest.mark.parametrize("realtime", [False, True])
+def test_a_stall_makes_the_plan_stale(realtime):
+    clock, space = Clock(), ActionSpace([Dimension("x", mode="absolute", max_speed=0.2)])
+    executor = Executor(Follower(), realtime=realtime, space=space, clock=clock)
+    for tick in range(10):
+        clock.now += 0.25 if tick == 4 else 0.1
+        assert executor.step({"state": np.array([0.01 * tick])}) == pytest.approx(0.01 * tick + 0.01)
+    assert executor.counts.stalls == 0
+    clock.now += 3
+    assert (executor.step({"state": np.array([5.0])}), executor.counts.stalls) == (pytest.approx(5.01), 1)
+
+
+def test_another_rate_is_refused_and_a_fast_loop_is_paced(monkeypatch):
+    with pytest.raises(KinelexError, match="runs at 10 Hz, but fps=100"):
+        Executor(Follower(), fps=100)
+    clock, observation = Clock(), {"state": np.zeros(1)}
+    monkeypatch.setattr("time.sleep", lambda seconds: setattr(clock, "now", clock.now + seconds))
+    executor = Executor(Follower(), realtime=True, clock=clock, on_starved="wait")
+    for _ in range(31):
+        executor.step(observation)
+    assert clock.now == pytest.approx(3, abs=0.11)
+    with pytest.raises(KinelexError, match="about 5 Hz, but the policy runs at 10 Hz"):
+        for _ in range(9):
+            clock.now += 0.2
+            executor.step(observation)
+
+
+def test_holding_stops_a_gripper_that_is_driven_by_its_velocity():
+    space = ActionSpace([Dimension("x", mode="absolute"), Dimension("jaw", mode="velocity", gripper="continuous")])
+    executor = Executor(Ramp(), fps=25, space=space, simulated_delay=9, on_starved="hold")
+    assert drive(executor, 18, first=100)[15:].tolist() == [[115, 100], [115, 0], [115, 0]]

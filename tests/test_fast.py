@@ -143,3 +143,15 @@ def test_the_processor_switches_to_cascade(smooth, tmp_path):
     errors = [np.std(p.decode(p(chunks)) - chunks) for p in (ActionProcessor.from_pretrained(tmp_path), fast)]
     assert errors[0] <= errors[1]
     assert sum(map(len, cascade(chunks))) < sum(map(len, fast(chunks)))
+
+
+@given(st.integers(0, 99), st.sampled_from([78, 200, 1024]))
+def test_whatever_the_grammar_allows_is_a_plausible_chunk(smooth, seed, size):
+    tokenizer, rng = fit_tokenizer("fast", smooth(300, 20, 3), vocab_size=size), np.random.default_rng(seed)
+    drawn = tokenizer.decode(tokenizer.grammar(5).sample(lambda _: 3 * rng.normal(size=tokenizer.vocab_size), rng))
+    assert abs(drawn).max() < 3
+    held = tokenizer.encode(smooth(5, 20, 3, seed))
+    grammar = tokenizer.grammar(5)
+    for column in held.ids.T:
+        grammar.push(column)
+    assert grammar.complete.all()

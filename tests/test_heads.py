@@ -109,3 +109,17 @@ def test_sampling_stops_when_every_row_is_complete():
 
     assert not tokenizer.sample(logits, np.zeros((2, 1))).any()
     assert calls == list(range(30))
+
+
+def test_a_token_head_puts_only_float32_on_the_device(smooth):
+    tokenizer = fit_tokenizer("bins", smooth(20, 8, 3))
+    head = heads.TokenHead(BLUEPRINT, tokenizer, heads.ParallelDecoder(BLUEPRINT, tokenizer))
+    assert head.sample(Context(torch.randn(1, 32))).dtype == torch.float32
+
+
+def test_emulated_bfloat16_is_not_used(monkeypatch):
+    from kinelex.training.loop import autocast
+
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
+    monkeypatch.setattr(torch, "autocast", lambda *_, enabled: enabled)
+    assert autocast(torch.device("cuda")) is False

@@ -1,12 +1,13 @@
 """Actions in language models: users' own, and the published recipes."""
 
-import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 import kinelex
 from kinelex import ActionCollator, ActionConstraint, KinelexError, VocabularyMap, fit_tokenizer, load_policy
@@ -14,27 +15,9 @@ from kinelex.data.obstacle import Obstacle
 from kinelex.models.layers import Inputs
 from kinelex.training.build import build_policies
 from kinelex.training.settings import Settings
+from tests.conftest import free_port
 
 RECIPES = ["rt1", "openvla", "oft", "pi0", "insulated"]
-WORDS = ["[UNK]", "Pass", "on", "the", "left", "right", "either", "side", ".", *(f"w{i}" for i in range(1491))]
-SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """Folders of tiny, untrained models."""
-    root = tmp_path_factory.mktemp("models")
-    torch.manual_seed(0)
-    words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[UNK]"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    config = transformers.LlamaConfig(
-        vocab_size=1500, num_key_value_heads=2, max_position_embeddings=200, initializer_range=0.1, **SIZES
-    )
-    transformers.LlamaForCausalLM(config).save_pretrained(root / "lm")
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(root / "lm")
-    transformers.ViTModel(transformers.ViTConfig(image_size=32, patch_size=8, **SIZES)).save_pretrained(root / "vit")
-    (root / "vit/preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
-    return {"backbone": str(root / "lm"), "vision": str(root / "vit"), "image_size": 32, "width": 32, "depth": 2}
 
 
 @pytest.fixture(scope="module")
@@ -203,3 +186,12 @@ def test_real_pretrained_models_learn_real_data(shared):
     wanted = data.actions.reshape(4, 10, 7)[:, :5]
     errors = abs(np.array([policy.infer(observation)["actions"] for observation in seen]) - wanted)[..., :6].mean()
     assert errors < 0.9 * abs(wanted - data.actions.mean(0))[..., :6].mean()
+
+
+def test_pi0_trains_in_two_processes(tiny, tmp_path):
+    (script := tmp_path / "run.py").write_text(f"""import kinelex; from kinelex.data.obstacle import Obstacle
+kinelex.train(Obstacle(fps=5, instructed=True).demonstrations(3), "pi0", steps=3, out={str(tmp_path)!r}, **{tiny})""")
+    launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run([sys.executable, *launch.split(), script], check=True, env=environment, timeout=200)
+    assert load_policy(tmp_path).facts["training"]["steps"] == 3

@@ -1,4 +1,3 @@
-import asyncio
 import pickle
 import signal
 import subprocess
@@ -25,6 +24,7 @@ from kinelex import Executor, KinelexError, RemotePolicy, load_policy
 from kinelex.runtime import wire
 from kinelex.runtime.server import Server
 from kinelex.sim.tasks import find_task
+from tests.conftest import serving
 
 START = {"state": np.array([-0.5, 0.0]), "seed": 1}
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -33,27 +33,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.fixture(scope="module")
 def policy(trained):
     return load_policy(trained("flow", 1200))
-
-
-@contextmanager
-def serving(policy, **options):
-    """A server on a thread of its own. Yields its URL and a function that starts its shutdown."""
-    loop, stop = asyncio.new_event_loop(), asyncio.Event()
-    manager = Server(policy, port=0, **options).listening()
-    url = loop.run_until_complete(manager.__aenter__())
-
-    async def until_stopped():
-        await stop.wait()
-        await manager.__aexit__(None, None, None)
-
-    thread = threading.Thread(target=loop.run_until_complete, args=[until_stopped()])
-    thread.start()
-    try:
-        yield url, lambda: loop.call_soon_threadsafe(stop.set)
-    finally:
-        loop.call_soon_threadsafe(stop.set)
-        thread.join()
-        loop.close()
 
 
 @contextmanager
@@ -235,3 +214,43 @@ def test_our_client_works_against_an_openpi_server_and_times_out():
             assert Executor(remote).step(observation).tolist() == [3, 4]
             with pytest.raises(KinelexError, match="did not answer within 1 s"):
                 remote.infer(observation | {"unanswered": True})
+
+
+def test_the_first_action_keeps_its_speed_behind_renamed_keys(trained):
+    slow = kinelex.ActionSpace([kinelex.Dimension(name, max_speed=0.1) for name in "xy"])
+    policy = load_policy(trained("flow", 1200), limits=slow)
+    with serving(policy, keys={"observation/state": "state"}) as (url, _), RemotePolicy(url) as remote:
+        observation = remote.example_observation()
+        start = observation.pop("observation/state")
+        assert (observation, start.tolist()) == ({}, policy.example_observation()["state"].tolist())
+        observation = {"observation/state": start}
+        firsts = [Executor(remote).step(observation), WebsocketClientPolicy(url).infer(observation)["actions"][0]]
+    assert abs(np.array(firsts) - start).max(1) == pytest.approx([0.01, 0.01])
+
+
+def test_a_lost_server_is_an_error_and_a_refusal_a_failed_episode(policy, monkeypatch):
+    with serving(policy) as (url, _), RemotePolicy(url) as remote:
+        with monkeypatch.context() as patch:
+            patch.setattr(policy.backend, "sample", lambda *_: np.full((1, 10, 2), np.nan))
+            assert kinelex.evaluate(remote, "obstacle", episodes=2).outcomes == {"error": 2}
+        infer, calls = remote.infer, []
+
+        def dying(observation):
+            calls.append(observation)
+            if len(calls) == 4:
+                remote.close()
+            return infer(observation)
+
+        remote.infer = dying
+        with pytest.raises(KinelexError, match="closed the connection"):
+            kinelex.evaluate(remote, "obstacle", episodes=5)
+
+
+def test_the_client_keeps_its_port_and_only_its_own_timeout(policy):
+    with serving(policy) as (url, _):
+        port = int(url.rpartition(":")[2])
+        for arguments in ("ws://127.0.0.1", port), (url, port), (f"127.0.0.1:{port}",):
+            with RemotePolicy(*arguments) as remote:
+                assert (remote.url, remote._socket.ping_interval) == (url, None)
+        with pytest.raises(KinelexError, match="Give only one"):
+            RemotePolicy(url, port + 1)

@@ -17,9 +17,7 @@ from kinelex.models import heads
 from kinelex.models.recipes import RECIPES
 from kinelex.sim.tasks import find_task
 from kinelex.training import loop
-from tests.conftest import free_port, python
-
-TINY = {"width": 32, "depth": 1}
+from tests.conftest import TINY, free_port, python
 
 
 def weights(policy):
@@ -155,7 +153,7 @@ def test_robot_units_come_back_whatever_the_dimensions_mean():
     data = Dataset(
         actions, np.arange(30, 241, 30), 5, np.column_stack([angle(phase), 499 + phase]), ActionSpace(dimensions)
     )
-    policy = kinelex.train(data, "regression", steps=400, **TINY)
+    policy = kinelex.train(data, "regression", steps=1000, **TINY)
     for frame in 0, 20:
         errors = abs(policy.infer({"state": data.states[frame]})["actions"] - actions[frame : frame + 5]).max(0)
         assert (errors <= [0.02, 0, 0, 0.002, 0.1]).all()
@@ -254,3 +252,18 @@ def test_a_wild_output_fails_its_episode_and_can_still_be_timed(trained, monkeyp
     monkeypatch.setattr(policy.backend, "sample", lambda *_: np.full((1, 10, 2), 99.0))
     assert kinelex.evaluate(policy, "obstacle", episodes=3).outcomes == {"error": 3}
     assert kinelex.profile(policy, 0.01).calls >= 20
+
+
+def test_a_head_that_answers_nan_gets_no_score(monkeypatch):
+    class Broken(heads.RegressionHead):
+        def generate(self, context, noise):
+            return super().generate(context, noise) * torch.nan
+
+    monkeypatch.setitem(RECIPES, "broken", None)
+    kinelex.register_head("broken", lambda b, _: Broken(b, heads.Regressor(b), power=2))
+    options = {"tokenizers": ["cascade"], "train": True, "heads": ["broken", "cascade"], "minutes": 0.01}
+    result = kinelex.compare(Obstacle().demonstrations(20), **options)
+    assert [(head.name, head.representation) for head in result.heads] == [("cascade", "continuous")]
+    assert "nan" in result.refused["The broken head"]
+    assert result.recommendation.representation == "continuous"
+    assert "nothing here shows that a model can learn it" in result.recommendation.summary

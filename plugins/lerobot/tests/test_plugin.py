@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import lerobot_policy_kinelex  # noqa: F401
+import lerobot_policy_kinelex
 import numpy as np
 import pytest
 import torch
@@ -61,3 +61,17 @@ def test_lerobot_trains_and_runs_it(tmp_path, recipe, inputs, steps):
     np.testing.assert_allclose(
         served.infer(observation)["actions"], policy.policy.infer(observation)["actions"], atol=1e-3
     )
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="the real data in ../shared is not here")
+def test_it_is_fitted_to_the_training_episodes_alone_and_guards_every_command():
+    data = LeRobotDataset("local/pusht", root=DATA, episodes=[1, 4], video_backend="pyav")
+    policy = make_policy(lerobot_policy_kinelex.KinelexConfig(inputs="state", device="cpu"), ds_meta=data.meta)
+    chosen, guard = kinelex.load_dataset(DATA, episodes=[1, 4]), policy.policy.pipeline.guard
+    assert [column.high for column in guard.states.columns] == chosen.states.max(0).tolist()
+    state = torch.as_tensor(chosen.states[[0, 50]])
+    sent = np.array([policy.select_action({"observation.state": state}).numpy() for _ in range(20)])
+    assert (abs(np.diff(sent, axis=0)) <= [envelope.step + 1e-3 for envelope in guard.envelopes]).all()
+    assert (abs(sent[0] - state.numpy()[:, :2]) <= [envelope.lead + 1e-3 for envelope in guard.envelopes]).all()
+    with pytest.raises(kinelex.KinelexError, match="millimetres"):
+        policy.select_action({"observation.state": 1000 * state})

@@ -89,7 +89,7 @@ class RotationGroup:
         elif kind == "quat":
             values = rotations.as_quat(scalar_first=order == "wxyz")
         elif kind == "6d":
-            values = (rotations if order == "rows" else rotations.inv()).as_matrix()[:, :2]
+            values = (rotations if order == "rows" else rotations.inv()).as_matrix()[..., :2, :]
         else:
             values = rotations.as_euler(order.upper() if kind == "intrinsic" else order) / self.radians  # type: ignore[call-overload]
         actions[..., self.columns] = values.reshape(*actions.shape[:-1], len(self.columns))

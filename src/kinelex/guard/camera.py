@@ -41,9 +41,9 @@ class CameraCheck:
     thumbnails: Array
     """(N, values), as `_thumbnail` makes them."""
     strange: float
-    """The furthest that one episode's picture was from all other episodes'."""
+    """The furthest that a picture was from all those of other episodes."""
     colours: Array
-    """True for the colours that occurred, by `_colours`' numbers."""
+    """By `_colours`' numbers: +1 where a colour was far commoner than with red and blue swapped, -1 if far rarer."""
     freeze_seconds: float
     """A picture that stays exactly the same for longer has frozen."""
     example: Array
@@ -71,7 +71,7 @@ class CameraCheck:
             contrast=contrast,
             thumbnails=thumbnails,
             strange=float(min(others.max(), 2)),
-            colours=np.bincount(np.concatenate([_colours(p) for p in pictures]), minlength=COLOUR_LEVELS**3) > 0,
+            colours=_colour_votes(pictures),
             freeze_seconds=max(LEAST_FREEZE_SECONDS, 2 * frozen),
             example=pictures[0],
         )
@@ -113,19 +113,15 @@ class CameraCheck:
             for name, other in cameras.items():
                 if CLEARER * _distances(other.thumbnails, thumbnail).min() < distance:
                     return f"swapped cameras, since it looks like {name!r}"
-            turns = {"it is upside down": picture[::-1], "it is mirrored": picture[:, ::-1]}
-            for mistake, undone in (turns | {"it is upside down, turned by 180 degrees": picture[::-1, ::-1]}).items():
-                if CLEARER * _distances(self.thumbnails, _thumbnail(undone)).min() < distance:
-                    return mistake
         if self._looks_like_bgr(picture):
             return "BGR for RGB, since its colours fit once red and blue change places"
         return None
 
     def _looks_like_bgr(self, picture: Array) -> bool:
-        colours = _colours(picture)
-        if len(colours) < 4 or (unseen := 1 - self.colours[colours].mean()) <= 0.5:
-            return False
-        return bool(2 * CLEARER * (1 - self.colours[_colours(picture[..., ::-1])].mean()) < unseen)
+        """Whether most coloured pixels speak for it and hardly any against: one new object does not suffice."""
+        votes = self.colours[_colours(picture)]
+        swapped, usual = np.count_nonzero(votes < 0), np.count_nonzero(votes > 0)
+        return bool(swapped > max(3, len(votes) / 2, 10 * usual))
 
     def _refuse_aspect(self, name: str, found: str) -> NoReturn:
         height, width = self.shape
@@ -170,6 +166,12 @@ def _thumbnail(picture: Array) -> Array:
 
 def _distances(thumbnails: Array, thumbnail: Array) -> Array:
     return np.asarray(np.sqrt(np.maximum(2 - 2 * thumbnails @ thumbnail, 0)))
+
+
+def _colour_votes(pictures: list[Array]) -> Array:
+    counts = np.bincount(np.concatenate([_colours(picture) for picture in pictures]), minlength=COLOUR_LEVELS**3)
+    swapped = counts.reshape(3 * [COLOUR_LEVELS]).T.ravel()
+    return np.asarray((counts > 4 * swapped).astype(np.int8) - (swapped > 4 * counts))
 
 
 def _colours(picture: Array) -> Array:

@@ -9,16 +9,12 @@ from urllib.parse import urlsplit
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from kinelex.base.errors import KinelexError, Refusal, require_count, require_positive
+from kinelex.base.errors import KinelexError, require_count, require_positive
 from kinelex.runtime import wire
 
 
 class ServerError(KinelexError):
     """The server refused a request, went away, or did not answer in time."""
-
-
-class ServerRefusal(ServerError, Refusal):
-    """The server's policy has no action for this observation."""
 
 
 class RemotePolicy:
@@ -106,7 +102,7 @@ class RemotePolicy:
             )
             raise ServerError(f"{self.url} {cause}. Stop the robot, and connect again.") from error
         if isinstance(reply, str):
-            kind = ServerRefusal if reply.startswith(wire.REFUSAL) else ServerError
+            kind = wire.REFUSALS.get(reply.partition(":")[0], ServerError)
             raise kind(f"The server refused the request: {reply}")
         return wire.unpack(reply)
 

@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from kinelex.base.errors import KinelexError, Refusal, lookup, require_count
+from kinelex.base.errors import KinelexError, lookup, require_count
 from kinelex.guard.freeze import FreezeWatch
 from kinelex.policy import Policy
 from kinelex.policy.observation import Observation
@@ -179,7 +179,8 @@ class Server:
             result = error
         if isinstance(result, KinelexError):
             self._refused.inc()
-            return (wire.REFUSAL if isinstance(result, Refusal) else "") + str(result)[:1000]
+            kind = type(result).__name__
+            return (f"{kind}: {result}" if kind in wire.REFUSALS else str(result))[:1000]
         self._served.inc()
         server_timing = {"infer_ms": 1000 * (time.perf_counter() - began), **timing}
         return wire.pack(result | {"policy_timing": {"infer_ms": 1000 * seconds}, "server_timing": server_timing})

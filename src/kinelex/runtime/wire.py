@@ -6,13 +6,13 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from kinelex.base.errors import KinelexError
+from kinelex.base.errors import KinelexError, LimitError, ObservationError, OutputError
 
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_ITEMS = 100_000
 MAX_CONTAINERS = 10_000
-REFUSAL = "No action: "
-"""Begins the text frame for a well-formed request that the policy's guard refuses."""
+REFUSALS = {kind.__name__: kind for kind in (ObservationError, OutputError, LimitError)}
+"""A text frame for one of these begins with its name and a colon, so that a client can raise the same."""
 
 
 def pack(message: Mapping[str, Any]) -> bytes:

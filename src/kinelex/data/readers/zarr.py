@@ -1,5 +1,6 @@
 """Zarr stores as Diffusion Policy writes them: `data/<column>` and `meta/episode_ends`, in a folder or a zip."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,9 @@ def read(source: Source) -> Recording:
 
 def _arrays(group: zarr.Group, prefix: str, path: Path) -> Iterator[tuple[str, Any]]:
     require_depth(prefix.count("/"), path)
-    for name, item in sorted(group.members(), key=lambda member: member[0]):
+    with warnings.catch_warnings(action="ignore"):  # zarr remarks on each file that is not its own
+        members = dict(group.members())
+    for name, item in sorted(members.items()):
         if isinstance(item, zarr.Group):
             yield from _arrays(item, f"{prefix}{name}/", path)
         elif "pickle" in repr((item.filters, item.compressors)).lower():
