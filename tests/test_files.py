@@ -23,6 +23,10 @@ FIXTURES = Path(__file__).parent / "fixtures/v1"
 pytestmark = pytest.mark.filterwarnings("ignore::kinelex.base.errors.KinelexWarning")
 
 
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
 def full_disk(size):
     """Code after which no file can grow past `size` bytes: a write stops short, and the next one fails."""
     return f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))\n"
@@ -71,7 +75,7 @@ except kinelex.KinelexError as error: print(error)"""
         code = f"from kinelex.cli import main; import kinelex.training.train\n{full_disk(size)}main({arguments})"
         done = subprocess.run([sys.executable, "-B", "-c", code], capture_output=True, text=True, check=False)
         assert (done.returncode, "Free some space" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
-        assert [path.name for path in tmp_path.iterdir()] == ["logs"]
+        assert names(tmp_path) == ["logs"]
 
 
 def test_fit_does_not_replace_another_tokenizer(cli, tmp_path):
@@ -80,7 +84,7 @@ def test_fit_does_not_replace_another_tokenizer(cli, tmp_path):
         cli("fit", path, "--tokenizer", "bins", "--out", out)
     with pytest.raises(SystemExit, match="holds another tokenizer"):
         cli("fit", path, "--tokenizer", "rt1", "--out", out)
-    assert (load_tokenizer(out).name, os.listdir(out)) == ("bins", ["tokenizer.safetensors"])
+    assert (load_tokenizer(out).name, names(out)) == ("bins", ["tokenizer.safetensors"])
     cli("fit", path, "--tokenizer", "rt1", "--out", out, "--overwrite")
     assert load_tokenizer(out).name == "rt1"
     (out / "tokenizer.previous.safetensors").replace(out / "tokenizer.safetensors")
@@ -104,11 +108,12 @@ def test_every_replaced_result_is_kept_and_a_failed_save_touches_none(tmp_path, 
 def test_a_second_writer_is_refused_and_a_killed_one_leaves_nothing_behind(tmp_path):
     with exclusive(tmp_path / "run"), pytest.raises(KinelexError, match="Another run is writing"):
         kinelex.train(None, task="obstacle", out=tmp_path, steps=1, **TINY)
-    code = f"import os, kinelex; os.fsync = lambda _: os._exit(0); kinelex.train(None, task='obstacle', out='.', steps=1, **{TINY})"
+    code = f"""import os, kinelex; os.fsync = lambda _: os._exit(0)
+kinelex.train(None, task="obstacle", out=".", steps=1, **{TINY})"""
     python(code, cwd=tmp_path)
     assert list(tmp_path.glob(".*draft*"))
     kinelex.train(None, task="obstacle", out=tmp_path, steps=1, **TINY)
-    assert sorted(os.listdir(tmp_path)) == ["logs", "policy.safetensors"]
+    assert names(tmp_path) == ["logs", "policy.safetensors"]
 
 
 def test_tensorboard_reads_the_log(tmp_path):

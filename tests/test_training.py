@@ -235,7 +235,8 @@ def test_an_export_gives_the_same_actions_without_torch(trained, cli, tmp_path, 
     ]
     code = f"""import sys, json; sys.modules["torch"] = None
 import kinelex; policy = kinelex.load_policy(".")
-print(json.dumps([answer["actions"].tolist() for answer in policy.infer_batch([policy.prepare(o) for o in {observations}])]))"""
+answers = policy.infer_batch([policy.prepare(o) for o in {observations}])
+print(json.dumps([answer["actions"].tolist() for answer in answers]))"""
     np.testing.assert_allclose(
         json.loads(python(code, cwd=tmp_path)), [policy.infer(o)["actions"] for o in observations], atol=1e-4
     )
