@@ -204,7 +204,6 @@ def test_rates():
     ("name", "content"),
     [
         ("a.csv", "name,unit,mode,low,Notes\nx,deg,absolute,\N{MINUS SIGN}1.5,ok\ny,,delta,,\n".encode()),
-        ("b.csv", "name,unit,mode,low\nx,°,absolute,-1.5\ny,,delta,\n".encode("cp1252")),
         ("a.CSV", "\ufeffMy robot;;;\r\n\r\nName;Unit;MODE;Low\r\nx;°;Absolute;-1,5\r\n;;;\r\ny;;Delta;\r\n".encode()),
         ("a.tsv", "name\tunit\tmode\tlow\nx\t°\tabsolute\t-1.5\ny\t\tdelta\t\n".encode("utf-16")),
         (
@@ -223,6 +222,19 @@ def test_space_files_as_people_save_them(tmp_path, name, content):
     assert load_space(tmp_path / name) == ActionSpace(
         [Dimension("x", "deg", "absolute", low=-1.5), Dimension("y", mode="delta")]
     )
+
+
+def test_an_encoding_that_cannot_be_told_is_asked_for(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes("name,unit\nx,°\n".encode("cp1252"))
+    with pytest.raises(KinelexError, match="--encoding"):
+        load_space(path)
+    assert load_space(path, "cp1252") == ActionSpace([Dimension("x", "deg")])
+
+
+@pytest.mark.parametrize("position", ["1", "1.0", "1,0"])
+def test_a_state_position_as_a_spreadsheet_saves_it(tmp_path, position):
+    (path := tmp_path / "a.csv").write_text(f"name;state\nx;{position}\n")
+    assert load_space(path).dimensions[0].state == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Action spaces declared in a CSV, JSON or TOML file."""
 
+import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -8,26 +10,27 @@ import msgspec
 
 from kinelex.actions.space import SIZED_FIELDS, ActionSpace, Dimension
 from kinelex.base.errors import KinelexError, lookup, reading
-from kinelex.base.storage import PathLike, read_bytes, read_json
+from kinelex.base.storage import PathLike, read_text
 
 MAX_BYTES = 1 << 20
 _COMMENTS = {"note", "notes", "comment", "comments", "remark", "remarks", "description"}
+_WHOLE = re.compile(r"(\d+)([.,]0*)?")  # a spreadsheet saves the index 0 as 0.0
 _KEYWORDS = {"mode", "gripper", "convention"}
 _FIELDS = {field: field for field in Dimension.__struct_fields__} | {"units": "unit", "min": "low", "max": "high"}
 _FIELDS |= dict.fromkeys(_COMMENTS, "notes")
 
 
-def load_space(path: PathLike) -> ActionSpace:
+def load_space(path: PathLike, encoding: str | None = None) -> ActionSpace:
     """Read a table with one row a dimension, or JSON or TOML with a `dimensions` list and perhaps a `scene`."""
     path = Path(path)
-    content = read_bytes(path, MAX_BYTES)
+    text = read_text(path, encoding, MAX_BYTES)
     with reading(path):
         if path.suffix.lower() == ".json":
-            document = read_json(path)
+            document = json.loads(text)
         elif path.suffix.lower() == ".toml":
-            document = tomllib.loads(content.decode("utf-8-sig"))
+            document = tomllib.loads(text)
         else:
-            document = _rows(path)
+            document = _rows(path, encoding)
         document = {"dimensions": document} if isinstance(document, list) else document
         document = {key.lower(): value for key, value in document.items()}
         try:
@@ -41,17 +44,17 @@ def _field(heading: str) -> str:
     return lookup("action-space field", heading.strip().lower().replace(" ", "_"), _FIELDS)
 
 
-def _rows(path: Path) -> list[dict[str, Any]]:
+def _rows(path: Path, encoding: str | None) -> list[dict[str, Any]]:
     from kinelex.base.sheets import Sheet
 
-    sheet = Sheet(path)
+    sheet = Sheet(path, encoding)
     columns = {}
     for name, column in sheet.columns.items():
         cells = column.to_pylist()
         if _field(name) in SIZED_FIELDS:
             cells = [number if cell else "" for cell, number in zip(cells, sheet.numbers(name).tolist(), strict=True)]
         elif _field(name) == "state":
-            cells = [int(cell) if cell.isdecimal() else cell for cell in cells]
+            cells = [int(match[1]) if (match := _WHOLE.fullmatch(cell)) else cell for cell in cells]
         columns[name] = cells
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -59,6 +62,8 @@ def _rows(path: Path) -> list[dict[str, Any]]:
 def _tidy(row: dict[str, Any]) -> dict[str, Any]:
     fields = {_field(key): value for key, value in row.items() if value not in ("", None)}
     fields.pop("notes", None)
+    if isinstance(fields.get("state"), float) and fields["state"].is_integer():
+        fields["state"] = int(fields["state"])
     fields = {key: str(value).strip().lower() if key in _KEYWORDS else value for key, value in fields.items()}
     for key, choices in ("mode", ("absolute", "delta", "velocity")), ("gripper", ("binary", "continuous")):
         if key in fields:

@@ -57,7 +57,10 @@ class Ambiguity:
 
 def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
     """`scale` (D,) is each dimension's half range."""
-    cameras, usable = [*data.cameras, *data.absent_cameras], np.flatnonzero(data.episode_lengths >= horizon)
+    cameras, usable = (
+        list(dict.fromkeys([*data.cameras, *data.absent_cameras])),
+        np.flatnonzero(data.episode_lengths >= horizon),
+    )
     if data.states is None:
         return Ambiguity(
             None,
@@ -76,7 +79,7 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
     rows = np.flatnonzero(np.isin(episodes, kept))
     rows = rows[spread_indices(len(rows), CANDIDATES)]
     chunks, episodes = chunks.take(rows), episodes[rows]
-    states = _features(data, chunks.starts, episodes)
+    states = _features(data, chunks.starts)
     held = np.flatnonzero(held_out(len(data.episode_ends))[episodes])
     held = held if len(held) else np.arange(len(episodes))
     queries = np.sort(np.random.default_rng(0).permutation(held)[:MOMENTS])
@@ -140,16 +143,16 @@ def _explain(found: list[Moment], moments: int, episode_share: float, cameras: l
     return " ".join(sentences)
 
 
-def _features(data: Dataset, frames: Array, episodes: Array) -> Array:
+def _features(data: Dataset, frames: Array) -> Array:
     """Standardised states, with declared angles on the circle, and the task text as a position of its own."""
     states = np.asarray(data.states)[frames].astype(np.float64)
     if (scene := data.space.scene) is not None:
         angle = states[:, scene.pose[2]]
         states = np.column_stack([np.delete(states, scene.pose[2], 1), np.cos(angle), np.sin(angle)])
-    if len(set(data.tasks)) > 1:
-        _, tasks = np.unique([task or "" for task in data.tasks], return_inverse=True)
+    if len(data.distinct_tasks) > 1:
+        _, tasks = np.unique([task or "" for task in data.frame_tasks[frames]], return_inverse=True)
         places = np.random.default_rng(0).normal(size=(tasks.max() + 1, min(tasks.max(), 8)))
-        states = np.column_stack([states, places[tasks[episodes]]])
+        states = np.column_stack([states, places[tasks]])
     spread = states.std(0)
     return np.asarray((states - states.mean(0)) / np.where(spread > 1e-6 * abs(states).max(0), spread, np.inf))
 

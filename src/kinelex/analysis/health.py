@@ -56,11 +56,14 @@ class Inspection:
     dimensions: list[Dimension]
     guesses: list[Guess]
     statistics: Statistics
+    columns: dict[str, str]
+    """Every array in the files, with what it is used as."""
 
 
 def inspect(data: Dataset, *, horizon: int | None = None, statistics: Statistics | None = None) -> Inspection:
     """Check `data`. Idle chunks last `horizon` steps, one second by default; `statistics` are checked against it."""
     census = data.census or Census(len(data.episode_ends), len(data.actions), Statistics.of(data.actions))
+    columns = data.columns  # first, since trying the cameras adds to the notes
     measured, guesses = census.statistics, guess_meanings(data)
     horizon = horizon or (10 if data.fps is None else data.default_horizon())
     parked = measured.constant | parked_actions(data.actions, data.episode_ends, data.states)
@@ -84,9 +87,9 @@ def inspect(data: Dataset, *, horizon: int | None = None, statistics: Statistics
         longest_episode=int(lengths.max()),
         state_dims=len(data.state_names),
         cameras=list(data.cameras),
-        tasks=[task for task in dict.fromkeys(data.tasks) if task],
+        tasks=data.distinct_tasks,
     )
-    return Inspection(summary, findings, list(data.space.dimensions), guesses, measured)
+    return Inspection(summary, findings, list(data.space.dimensions), guesses, measured, columns)
 
 
 def _named(data: Dataset, flags: Array) -> str:

@@ -93,10 +93,19 @@ def reading(file: object) -> Iterator[None]:
     except FileNotFoundError as error:
         raise KinelexError(f"{error.filename or file} does not exist. Check the path.") from error
     except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).strip()[:300]}"
-        raise KinelexError(
-            f"Cannot read {file} ({cause}). It may be cut off, damaged or of another format: copy or write it again."
-        ) from error
+        detail = f"{type(error).__name__}: {str(error).strip()[:300]}"
+        raise KinelexError(f"Cannot read {file} ({detail}). {_remedy(error)}") from error
+
+
+def _remedy(error: Exception) -> str:
+    """Parsers raise `OSError` or `ValueError` for bytes that make no sense. Other errors are no sign of damage."""
+    if isinstance(error, MemoryError):
+        return "It does not fit in memory: split it, or free some."
+    if isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError):
+        return "Check the path and its permissions."
+    if isinstance(error, LookupError | TypeError | AttributeError | NotImplementedError | RecursionError):
+        return "It is not laid out as Kinelex expects of its format: compare it with the manual."
+    return "It may be cut off, damaged or of another format: copy or write it again."
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Stored things: one safetensors file with a versioned JSON header, replaced in one step."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -31,11 +32,21 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
         return path.read_bytes()
 
 
+def read_text(path: Path, encoding: str | None = None, limit: int = MAX_TEXT_BYTES) -> str:
+    """A whole file as text: in `encoding`, or by default in Unicode as its byte-order mark says."""
+    content = read_bytes(path, limit)
+    try:
+        return content.decode(encoding or json.detect_encoding(content))
+    except (UnicodeError, LookupError) as error:
+        raise KinelexError(
+            f"{path} is not text in {encoding or 'UTF-8 or UTF-16'} ({error}). Name its encoding with --encoding "
+            "(encoding= in Python), such as cp1252 for a file from Excel on Windows."
+        ) from error
+
+
 def read_json(path: Path) -> Any:
     """The value in a JSON file."""
-    import json  # unlike msgspec, it takes the NaN and byte-order marks that real metadata holds
-
-    with reading(path):
+    with reading(path):  # unlike msgspec, json takes the NaN and byte-order marks that real metadata holds
         return json.loads(read_bytes(path, 1 << 28))
 
 

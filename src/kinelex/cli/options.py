@@ -29,13 +29,17 @@ class Reading:
     state: str | None = None
     """The same for the state."""
     episode_column: str | None = None
-    """The column that numbers the episodes."""
+    """The column that numbers, flags or bounds the episodes; '' if none does."""
     episodes: str | None = None
     """Keep only these, by position: 0-9,12."""
     split: str | None = None
     """The RLDS split or robomimic mask."""
     exclude: tuple[str, ...] = ()
     """Leave out files whose path matches this pattern. May be repeated."""
+    encoding: str | None = None
+    """That of text files, such as cp1252, where it is not Unicode."""
+    swap_colours: bool = False
+    """Swap red and blue, for pictures that come back with them the wrong way round."""
 
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {"episodes": None if self.episodes is None else _ranges(self.episodes)}

@@ -1,218 +1,213 @@
 """From a reader's tables to one `Dataset`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
-from itertools import groupby
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from kinelex.actions import ActionSpace
-from kinelex.base.arrays import Array, as_floats
+from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, listing, reading, require_count, require_positive, same_rate, warn
-from kinelex.data import columns
-from kinelex.data.dataset import Dataset, checked_ends
+from kinelex.data.cameras import Survey, survey
+from kinelex.data.columns import Choices, Roles, assign_roles
+from kinelex.data.dataset import Camera, Dataset
 from kinelex.data.episodes import find_episodes, find_rate
+from kinelex.data.marks import Marks, per_row, read_marks, require_no_other_mark
+from kinelex.data.rows import Block, Rows, pooled, require_columns_fit, seconds, side_by_side
 from kinelex.data.table import Recording, Table
 
 
-@dataclass(frozen=True, kw_only=True)
-class Choices:
-    """The user's answers to what the files leave open."""
-
-    fps: float | None = None
-    space: ActionSpace | None = None
-    action: str | Sequence[str] | None = None
-    state: str | Sequence[str] | None = None
-    episode_column: str | None = None
-    episodes: Sequence[int] | None = None
-
-
-class _Rows:
-    """The tables end to end, and the rows of them that make the dataset."""
-
-    def __init__(self, tables: Sequence[Table], counts: Sequence[int]) -> None:
-        self.tables, self.counts = tables, counts
-        self.starts = np.cumsum([0, *counts])
-        self.order: Array | None = None
-
-    def arrange(self, values: Array) -> Array:
-        return values if self.order is None else values[self.order]
-
-    def read(self, wanted: Sequence[Sequence[str]]) -> list[Array]:
-        """Each table's `wanted` columns side by side."""
-        return [
-            _side_by_side(table, names, _read(table, names), count)
-            for table, names, count in zip(self.tables, wanted, self.counts, strict=True)
-        ]
-
-    def locate(self, rows: Array) -> Iterator[tuple[Table, Array]]:
-        """Dataset rows as runs of rows within tables."""
-        rows = rows if self.order is None else self.order[rows]
-        owners = np.searchsorted(self.starts, rows, side="right") - 1
-        for owner, run in groupby(zip(owners, rows, strict=True), key=lambda pair: pair[0]):
-            yield self.tables[owner], np.array([row for _, row in run]) - self.starts[owner]
-
-    def frames(self, camera: str, rows: Array) -> Iterator[Array]:
-        for table, local in self.locate(rows):
-            with reading(table.file):
-                yield from table.frames(camera, local)
-
-    def tasks(self, rows: Array) -> list[str | None]:
-        texts: list[str | None] = []
-        for table, local in self.locate(rows):
-            with reading(table.file):
-                texts += table.tasks(local)
-        return texts
-
-
 def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset, Array]:
-    """The dataset, with only its actions and episode bounds read so far; and each table's first row."""
+    """The dataset, with only its actions and episode bounds read so far; and each table's first row in it."""
     tables, notes = recording.tables, list(recording.notes)
     if not tables:
         raise KinelexError(f"{name} is empty: it holds no episodes.")
-    layouts: dict[tuple[tuple[str, int], ...], dict[str, list[str]]] = {}
-    roles = []
-    for table in tables:
-        if (key := tuple(table.columns.items())) not in layouts:
-            wanted = {
-                "action": choices.action,
-                "state": choices.state,
-                "episode": choices.episode_column,
-                "frame": None,
-                "time": None,
-            }
-            layouts[key] = {role: columns.find(table, role, wanted[role]) for role in wanted}
-        roles.append(layouts[key])
-    shared = {role for role in roles[0] if all(layout[role] for layout in layouts.values())}
-    actions, ids, frames, widths = _read_actions(tables, roles, notes)
-    rows = _Rows(tables, [len(block) for block in actions])
-    if not (count := int(rows.starts[-1])):
+    roles = _assign(recording, choices)
+    blocks, marks = zip(*(_read(table, own, choices) for table, own in zip(tables, roles, strict=True)), strict=True)
+    counts = [len(block.values) for block in blocks]
+    notes += [f"{table.file} has no rows." for table, count in zip(tables, counts, strict=True) if not count]
+    if not any(counts):
         raise KinelexError(f"{name} is empty: it has no rows.")
-
-    @cache
-    def clock() -> Array | None:
-        if "time" not in shared:
-            return None
-        blocks = [_times(table, role["time"][0]) for table, role in zip(tables, roles, strict=True)]
-        return times if len(times := np.concatenate(blocks)) == count else None
-
-    owners = np.repeat(np.cumsum([not table.continues for table in tables], dtype=np.int32), rows.counts)
-    rows.order, ends = find_episodes(owners, ids, frames, clock() if frames is None else None, notes)
-    for what, found in ("episodes", len(ends)), ("frames", count):
+    actions = pooled([block for block in blocks if len(block.values)], "action")
+    joined = _joined([own for own, count in zip(marks, counts, strict=True) if count], [c for c in counts if c])
+    owners = np.repeat(np.cumsum([not table.continues for table in tables], dtype=np.int32), counts)
+    order, ends = find_episodes(owners, joined, name, notes)
+    rows = Rows(tables, roles, counts, ends, order)
+    if choices.episode_column is None and order is None:
+        _require_no_other_marks(rows, marks)
+    ends = _drop_final_observations(rows, actions.values, ends, notes)
+    for what, found in ("episodes", len(ends)), ("frames", int(ends[-1])):
         if (claimed := recording.totals.get(what, found)) != found:
             notes.append(f"The metadata claims {claimed} {what}, but the rows hold {found}. The rows were used.")
+    table_starts = rows.starts[:-1] if rows.order is order else np.searchsorted(rows.order, rows.starts[:-1])  # type: ignore[arg-type]
     if choices.episodes is not None:
-        bounds = np.append(0, ends)
-        kept = [require_count(episode, "Each of `episodes`", 0, len(ends) - 1) for episode in choices.episodes]
-        picked = np.concatenate([np.zeros(0, np.int64), *(np.arange(bounds[i], bounds[i + 1]) for i in kept)])
-        rows.order, ends = rows.arrange(np.arange(count))[picked], np.diff(bounds)[kept].cumsum()
+        ends = _select(rows, ends, choices.episodes)
+    absent = list(recording.absent_cameras)
 
+    @cache
     def timestamps() -> Array | None:
-        return None if (times := clock()) is None else rows.arrange(times)
+        return rows.times() if joined.times is None else rows.arrange(joined.times)
+
+    @cache
+    def state() -> Block | None:
+        found = _states(rows, notes)
+        recording.release()
+        return found
 
     def states() -> Array | None:
-        blocks = rows.read([role["state"] for role in roles]) if "state" in shared else []
-        recording.release()
-        if len({block.shape[1] for block in blocks if len(block)}) > 1:
-            dataset.notes.append("The states differ in width between files, so they are left out.")
-            return None
-        return rows.arrange(_join(blocks)) if blocks else None
+        return None if (found := state()) is None else found.values
 
-    fps = recording.fps if choices.fps is None else choices.fps
-    if fps is None and (times := timestamps()) is not None:
-        fps = find_rate(times, ends, name)
-    elif fps is not None and not same_rate(require_positive(fps, "The control rate (fps)"), recording.fps or fps):
-        warn(f"{name} stores a rate of {recording.fps:g} Hz, but {fps:g} Hz was given. Nothing is resampled.")
-    names = columns.entry_names(widths, recording.names, "action")
-    stored = recording.space if list(widths) == ["actions"] and len(recording.space or ()) == len(names) else None
-    state = roles[0]["state"]
-    cameras = [camera for camera in tables[0].cameras if all(camera in table.cameras for table in tables)]
+    def state_names() -> list[str]:
+        return [] if (found := state()) is None else found.entries
+
+    @cache
+    def surveyed() -> Survey:
+        result = survey(rows, int(ends[-1]), swap_colours=choices.swap_colours)
+        absent.extend(result.absent)
+        notes.extend(result.notes)
+        return result
+
+    def cameras() -> dict[str, Camera]:
+        return surveyed().working
+
+    def columns() -> dict[str, str]:
+        uses: dict[str, str] = {}
+        for table, own in {id(own): (table, own) for table, own in zip(tables, roles, strict=True)}.values():
+            uses |= own.uses(table.columns)
+        problems = surveyed().problems | dict.fromkeys(recording.absent_cameras, "its videos are absent")
+        if state() is None:
+            problems |= {column: "not all files have it alike" for column, use in uses.items() if use == "state"}
+        return uses | {column: f"not used: {problem}" for column, problem in problems.items()}
+
     dataset = Dataset(
-        rows.arrange(_join(actions)),
+        rows.arrange(actions.values),
         ends,
-        fps,
+        _rate(recording.fps, choices.fps, timestamps, ends, name),
         states,
-        stored or ActionSpace.named(names) if choices.space is None else _aligned(choices.space, names),
+        _space(recording, roles[0], actions.entries, choices),
         name=name,
-        state_names=recording.names.get(state[0], state) if len(state) == 1 else state,
-        tasks=lambda: rows.tasks(np.append(0, ends[:-1])),
+        state_names=state_names,
+        tasks=lambda: rows.tasks(ends),
         timestamps=timestamps,
-        cameras={camera: partial(rows.frames, camera) for camera in cameras},
-        absent_cameras=recording.absent_cameras,
+        cameras=cameras,
+        absent_cameras=absent,
         notes=notes,
         stored_fps=recording.fps,
+        columns=columns,
     )
     recording.release()
-    return dataset, rows.starts[:-1]
+    return dataset, table_starts
 
 
-def _read_actions(
-    tables: Sequence[Table], roles: Sequence[dict[str, list[str]]], notes: list[str]
-) -> tuple[list[Array], Array | None, Array | None, dict[str, int]]:
-    """Each table's actions; all episode ids and frame numbers, if known; and the width of each action column."""
-    actions, ids, frames = [], [], []
-    files: dict[tuple[object, ...], dict[str, None]] = {}
-    widths: dict[str, int] = {}
-    for table, role in zip(tables, roles, strict=True):
-        names = role["action"]
-        if sorted(names) == sorted(roles[0]["action"]):  # the same columns in another order
-            names = roles[0]["action"]
-        with reading(table.file):
-            values, episode, frame = table.read_rows(names, role["episode"], role["frame"])
-            block = _side_by_side(table, names, values, len(values[0]))
-            if episode is None and (stored := next((n for n in table.columns if n.endswith("episode_ends")), None)):
-                lengths = np.diff(checked_ends(table.read([stored])[0], len(block), table.file), prepend=0)
-                episode = np.repeat(np.arange(len(lengths)), lengths)
-        for label in episode, frame:
-            if label is not None and len(label) != len(block):
-                raise KinelexError(f"{table.file} has {len(block)} actions but {len(label)} episode or frame numbers.")
-        if len(block):
-            widths = {name: value.size // len(block) for name, value in zip(names, values, strict=True)}
-            joined = [name.lower() for name in names] if len(names) > 1 else []
-            files.setdefault((f"{block.shape[1]} wide", *joined), {})[table.file] = None
+def _assign(recording: Recording, choices: Choices) -> list[Roles]:
+    """Each table's roles. Tables with the same columns share them."""
+    known: dict[object, Roles] = {}
+    roles = []
+    for table in recording.tables:
+        if (key := (table.whole, *table.columns.items())) not in known:
+            with reading(table.file):
+                known[key] = assign_roles(table, choices, recording.defaults)
+            require_columns_fit(table, known[key].action, "action")
+        roles.append(known[key])
+    return roles
+
+
+def _read(table: Table, roles: Roles, choices: Choices) -> tuple[Block, Marks]:
+    """The actions and all that marks their episodes, in one pass."""
+    clock = [] if roles.marks and roles.frame else roles.time  # numbered frames leave it nothing to add
+    wanted = list(dict.fromkeys([*roles.action, *roles.marks, *roles.frame, *clock]))
+    with reading(table.file):
+        table.align(roles.action, [*roles.state, *roles.marks, *roles.cameras])
+        values = dict(zip(wanted, table.read(wanted), strict=True))
+    block = side_by_side(table, roles.action, [values[name] for name in roles.action], "action")
+    count, chosen = len(block.values), choices.episode_column is not None
+    marks = read_marks(table, {name: values[name] for name in roles.marks}, count, chosen=chosen) if count else Marks()
+    frames = next((values[name] for name in roles.frame if values[name].size in (count, count + 1)), None)
+    if frames is not None:
+        frames = per_row(frames, count, table.file, roles.frame[0])
+        frames = frames if frames.dtype.kind in "if" else frames.astype(np.int64)
+    times = seconds(table, clock[0], values[clock[0]], count) if clock else None
+    return block, marks._replace(frames=frames, times=times)
+
+
+def _joined(marks: Sequence[Marks], counts: Sequence[int]) -> Marks:
+    """All tables' marks end to end. A clock counts only if every table has it."""
+    if len(marks) == 1:
+        return marks[0]
+    fills = Marks(ids=np.array(-1), first=np.array(False), last=np.array(False))
+    fields: list[Array | None] = []
+    for parts, fill in zip(zip(*marks, strict=True), fills, strict=True):
+        lacking = sum(part is None for part in parts)
+        if lacking == len(parts) or (lacking and fill is None):
+            fields.append(None)
         else:
-            notes.append(f"{table.file} has no rows.")
-        actions.append(block)
-        ids.append(episode)
-        frames.append(frame)
-    if len(files) > 1:
-        kinds = "; ".join(
-            f"{listing(kind)} in {listing(files[kind], 5)}" for kind in sorted(files, key=lambda k: len(files[k]))
-        )
-        raise KinelexError(
-            f"Episodes with different action dimensions cannot be pooled: {kinds}. Leave some out with --exclude "
-            "PATTERN (exclude= in Python), or open one file."
-        )
-    known = any(label is not None for label in ids)
-    filled = [np.full(len(block), -1) if label is None else label for block, label in zip(actions, ids, strict=True)]
-    counted = [label for label in frames if label is not None]
-    return actions, _join(filled) if known else None, _join(counted) if len(counted) == len(frames) else None, widths
+            filled = [np.full(n, fill) if part is None else part for part, n in zip(parts, counts, strict=True)]
+            fields.append(np.concatenate(filled))
+    return Marks(*fields)
 
 
-def _read(table: Table, names: Sequence[str]) -> list[Array]:
-    with reading(table.file):
-        return table.read(names)
+def _require_no_other_marks(rows: Rows, marks: Sequence[Marks]) -> None:
+    alone = len({table.file for table in rows.tables}) == 1
+    for i, (table, own) in enumerate(zip(rows.tables, marks, strict=True)):
+        if rows.counts[i] and not table.whole and own.ids is None and own.first is None and own.last is None:
+            starts = np.append(0, rows.ends_in(i)[:-1])
+            with reading(table.file):
+                require_no_other_mark(table, rows.roles[i], starts, rows.counts[i], alone=alone)
 
 
-def _times(table: Table, column: str) -> Array:
-    with reading(table.file):
-        return table.times(column).ravel() * columns.seconds_per_tick(column)
+def _drop_final_observations(rows: Rows, actions: Array, ends: Array, notes: list[str]) -> Array:
+    """A table keeps a Gym-style final observation as a row without an action. Returns the ends without those rows."""
+    last_rows = ends - 1 if rows.order is None else rows.order[ends - 1]
+    empty = np.isnan(actions[last_rows]).all(1)
+    if not empty.any() or not empty[:-1].all() or (np.diff(ends, prepend=0)[empty] < 2).any():
+        return ends
+    rows.order = np.delete(rows.arrange(np.arange(len(actions))), ends[empty] - 1)
+    notes.append("The last row of each episode has no action: it holds a final observation, and is left out.")
+    return np.asarray(ends - empty.cumsum())
 
 
-def _side_by_side(table: Table, names: Sequence[str], values: Sequence[Array], count: int) -> Array:
-    blocks = []
-    for name, value in zip(names, values, strict=True):
-        if len(value) != count:
-            raise KinelexError(f"{table.file}: {name!r} has {len(value)} rows, but the action has {count}. Trim one.")
-        block = as_floats(value, f"The values of {name!r} in {table.file}")
-        blocks.append(block[:, None] if block.ndim == 1 else block)
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+def _select(rows: Rows, ends: Array, episodes: Sequence[int]) -> Array:
+    """Keep only `episodes` among `rows`, and return their ends."""
+    bounds = np.append(0, ends)
+    kept = [require_count(episode, "Each of `episodes`", 0, len(ends) - 1) for episode in episodes]
+    picked = np.concatenate([np.zeros(0, np.int64), *(np.arange(bounds[i], bounds[i + 1]) for i in kept)])
+    rows.order = picked if rows.order is None else rows.order[picked]
+    return np.asarray(np.diff(bounds)[kept].cumsum())
 
 
-def _join(blocks: Sequence[Array]) -> Array:
-    filled = [block for block in blocks if len(block)] or blocks[:1]
-    return filled[0] if len(filled) == 1 else np.concatenate(filled)
+def _states(rows: Rows, notes: list[str]) -> Block | None:
+    used = [(table, roles) for table, roles, count in zip(rows.tables, rows.roles, rows.counts, strict=True) if count]
+    if lacking := [table.file for table, roles in used if not roles.state]:
+        if len(lacking) < len(used):
+            notes.append(f"The states are left out, since {listing(dict.fromkeys(lacking), 3)} has none.")
+        return None
+    blocks = rows.states()
+    try:
+        states = pooled(blocks, "state")
+    except KinelexError as error:
+        notes.append(f"The states differ between files, so they are left out. {error}")
+        return None
+    return states._replace(values=rows.arrange(states.values))
+
+
+def _rate(
+    stored: float | None, given: float | None, timestamps: Callable[[], Array | None], ends: Array, name: str
+) -> float | None:
+    if given is None:
+        return stored if stored is not None or (times := timestamps()) is None else find_rate(times, ends, name)
+    if not same_rate(require_positive(given, "The control rate (fps)"), stored or given):
+        warn(f"{name} stores a rate of {stored:g} Hz, but {given:g} Hz was given. Nothing is resampled.")
+    return given
+
+
+def _space(recording: Recording, roles: Roles, names: Sequence[str], choices: Choices) -> ActionSpace:
+    if choices.space is not None:
+        return _aligned(choices.space, names)
+    if roles.layout.space is not None and tuple(roles.action) == roles.layout.action:
+        return roles.layout.space
+    if recording.space is not None and roles.action == ["actions"] and len(recording.space) == len(names):
+        return recording.space
+    return ActionSpace.named(names)
 
 
 def _aligned(space: ActionSpace, names: Sequence[str]) -> ActionSpace:

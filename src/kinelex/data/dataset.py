@@ -13,6 +13,7 @@ from kinelex.base.errors import KinelexError, lookup, require_count, require_pos
 
 Camera: TypeAlias = Callable[[Array], Iterable[Array]]
 """Takes the frame numbers of one episode and yields their pictures, each (height, width, 3) uint8."""
+Texts: TypeAlias = Sequence[str | None] | Array
 
 MAX_DIMS = 4096
 
@@ -36,7 +37,8 @@ class Dataset:
         space: What the actions mean.
         notes: Where the files disagreed with themselves, or a choice was made in reading them.
 
-    `states`, `tasks` and `timestamps` may be given as functions that return them; `cameras` as arrays or as `Camera`s.
+    `tasks` has one text an episode, or one a frame. `cameras` holds arrays or `Camera`s. These, `states`,
+    `state_names`, `timestamps` and `columns` may also be given as functions that return them.
     """
 
     def __init__(
@@ -48,18 +50,21 @@ class Dataset:
         space: ActionSpace | None = None,
         *,
         name: str = "arrays in memory",
-        state_names: Sequence[str] | None = None,
-        tasks: Sequence[str | None] | Callable[[], Sequence[str | None]] | None = None,
+        state_names: Sequence[str] | Callable[[], Sequence[str]] | None = None,
+        tasks: Texts | Callable[[], Texts] | None = None,
         timestamps: ArrayLike | Callable[[], Array | None] | None = None,
-        cameras: Mapping[str, Array | Camera] | None = None,
+        cameras: Mapping[str, Array | Camera] | Callable[[], Mapping[str, Camera]] | None = None,
         absent_cameras: Sequence[str] = (),
         notes: Sequence[str] = (),
+        columns: Mapping[str, str] | Callable[[], Mapping[str, str]] | None = None,
         census: Census | None = None,
         stored_fps: float | None = None,
     ) -> None:
         self.stored_fps = stored_fps
         self.census = census
-        self.name, self.absent_cameras, self.notes = name, list(absent_cameras), list(notes)
+        self.name = name
+        self.notes = notes if isinstance(notes, list) else list(notes)  # shared: what is read later may add to it
+        self._absent_cameras, self._cameras, self._columns = absent_cameras, cameras, columns
         self.actions = as_floats(actions, "Actions")
         if not self.actions.size:
             raise KinelexError(f"{name} is empty: its actions have shape {self.actions.shape}. Record some episodes.")
@@ -76,10 +81,23 @@ class Dataset:
             raise KinelexError(f"The action space has {len(self.space)} dimensions, but {name} has {dims}.")
         self._require_finite(self.actions, "action", self.space.names)
         self._states, self._state_names, self._tasks, self._timestamps = states, state_names, tasks, timestamps
-        self.cameras: dict[str, Camera] = {
-            key: camera if callable(camera) else partial(map, camera.__getitem__)
-            for key, camera in (cameras or {}).items()
-        }
+
+    @cached_property
+    def cameras(self) -> dict[str, Camera]:
+        """Each takes frame numbers, and yields their pictures."""
+        given = self._cameras() if callable(self._cameras) else self._cameras or {}
+        return {key: camera if callable(camera) else partial(map, camera.__getitem__) for key, camera in given.items()}
+
+    @property
+    def absent_cameras(self) -> list[str]:
+        """The cameras that were recorded, but cannot be read for every frame."""
+        _ = self.cameras  # trying them tells
+        return list(self._absent_cameras)
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """Every array in the files, with what it is used as, or "not used"."""
+        return dict(self._columns() if callable(self._columns) else self._columns or {})
 
     @property
     def episode_starts(self) -> Array:
@@ -106,12 +124,29 @@ class Dataset:
         return [] if self.states is None else self._names_for(self.states)
 
     @cached_property
-    def tasks(self) -> Sequence[str | None]:
-        """The task text of each episode."""
+    def frame_tasks(self) -> Array:
+        """(N,): the task text of each frame, or `None`. An episode may pass through several."""
         tasks = self._tasks() if callable(self._tasks) else self._tasks
-        if tasks is not None and len(tasks) != len(self.episode_ends):
-            raise KinelexError(f"Got {len(tasks)} tasks for {len(self.episode_ends)} episodes. Give one each.")
-        return [None] * len(self.episode_ends) if tasks is None else tasks
+        texts = np.full(len(self.actions), None) if tasks is None else np.array(tasks, object)
+        if len(texts) == len(self.episode_ends):
+            return texts.repeat(self.episode_lengths)
+        if len(texts) != len(self.actions):
+            raise KinelexError(
+                f"Got {len(texts)} tasks for {len(self.episode_ends)} episodes of {len(self.actions)} frames. "
+                "Give one an episode, or one a frame."
+            )
+        return texts
+
+    @cached_property
+    def tasks(self) -> list[str | None]:
+        """The task text with which each episode begins."""
+        return list(self.frame_tasks[self.episode_starts])
+
+    @cached_property
+    def distinct_tasks(self) -> list[str]:
+        """Every task text, in the order of first use."""
+        changes = np.append(True, self.frame_tasks[1:] != self.frame_tasks[:-1])
+        return [task for task in dict.fromkeys(self.frame_tasks[changes]) if task]
 
     @cached_property
     def timestamps(self) -> Array | None:
@@ -176,7 +211,7 @@ class Dataset:
         if chosen == list(range(len(self.episode_ends))):
             return self
         rows = np.concatenate([np.zeros(0, np.int64), *map(self.rows, chosen)])
-        return self._derive(self.actions[rows], self.episode_lengths[chosen], rows, chosen, self.fps)
+        return self._derive(self.actions[rows], self.episode_lengths[chosen], rows, self.fps)
 
     def split(self) -> tuple["Dataset", "Dataset"]:
         """Training and held-out episodes. See `held_out`."""
@@ -191,11 +226,9 @@ class Dataset:
             np.minimum(start + (np.arange(len(episode)) * self.rate() / fps + 1e-9).astype(np.int64), end - 1)
             for episode, start, end in zip(episodes, self.episode_starts, self.episode_ends, strict=True)
         ]
-        return self._derive(np.concatenate(episodes), list(map(len, rows)), np.concatenate(rows), range(len(rows)), fps)
+        return self._derive(np.concatenate(episodes), list(map(len, rows)), np.concatenate(rows), fps)
 
-    def _derive(
-        self, actions: Array, lengths: ArrayLike, rows: Array, episodes: Sequence[int], fps: float | None
-    ) -> "Dataset":
+    def _derive(self, actions: Array, lengths: ArrayLike, rows: Array, fps: float | None) -> "Dataset":
         def through(camera: Camera) -> Camera:
             return lambda frames: camera(rows[frames])
 
@@ -207,17 +240,19 @@ class Dataset:
             self.space,
             name=self.name,
             state_names=self._state_names,
-            tasks=lambda: [self.tasks[episode] for episode in episodes],
+            tasks=lambda: self.frame_tasks[rows],
             timestamps=lambda: None if self.timestamps is None or fps != self.fps else self.timestamps[rows],
-            cameras={key: through(camera) for key, camera in self.cameras.items()},
-            absent_cameras=self.absent_cameras,
+            cameras=lambda: {key: through(camera) for key, camera in self.cameras.items()},
+            absent_cameras=self._absent_cameras,
+            columns=lambda: self.columns,
             notes=self.notes,
             stored_fps=self.stored_fps if fps == self.fps else None,
         )
 
     def _names_for(self, states: Array) -> list[str]:
-        if self._state_names is not None and len(self._state_names) == states.shape[1]:
-            return list(self._state_names)
+        names = self._state_names() if callable(self._state_names) else self._state_names
+        if names is not None and len(names) == states.shape[1]:
+            return list(names)
         return [f"state_{i}" for i in range(states.shape[1])]
 
     def _require_finite(self, values: Array, what: str, names: Sequence[str]) -> None:

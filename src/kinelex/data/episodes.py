@@ -1,55 +1,40 @@
-"""Where episodes begin and end, and how fast their clock ticks."""
+"""Where episodes begin and end, and how fast their clock ticks. This is the one place that cuts and orders rows."""
 
 import numpy as np
 
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import KinelexError
+from kinelex.data.marks import Marks
 
 MAX_FPS = 5000
+PAUSE_SECONDS, PAUSE_TICKS = 2.0, 20
+"""A gap in the clock that is longer than both ends an episode."""
+JITTER_TICKS = 3
+"""A clock that falls back by more than this, or to its very start, has restarted."""
 SORTED = "The rows were out of order, and were sorted by episode and frame."
 
 
-def find_episodes(
-    tables: Array, ids: Array | None, frames: Array | None, times: Array | None, notes: list[str]
-) -> tuple[Array | None, Array]:
+def find_episodes(tables: Array, marks: Marks, where: str, notes: list[str]) -> tuple[Array | None, Array]:
     """The order that the rows belong in (`None` if they are in it), and the episodes' ends in that order.
 
-    Each argument has one value a row; `tables` numbers the file or group that the row came from.
+    `tables` (rows,) numbers the file or group that each row came from.
     """
-    new_table = tables[1:] != tables[:-1]
-    clock = times if frames is None else frames
-    if ids is None:
-        restarts = np.zeros_like(new_table) if clock is None else _restarts(clock) & ~new_table
-        if restarts.any():
-            notes.append(f"There is no episode column, so episodes were cut at the {restarts.sum()} clock restarts.")
-        return None, _ends(new_table | restarts)
-    if ids.dtype.kind not in "iub":
-        _, first, ids = np.unique(ids.astype(str), return_index=True, return_inverse=True)
-        ids = first[ids]
-    # An episode goes on into the next file only if its clock does.
-    cuts = (ids[1:] != ids[:-1]) | (new_table if clock is None else new_table & (clock[1:] <= clock[:-1]))
-    starts = np.append(0, np.flatnonzero(cuts) + 1)
-    scattered = len(set(zip(tables[starts].tolist(), ids[starts].tolist(), strict=True))) < len(starts)
-    order = None
-    if scattered or (frames is not None and (~cuts & (frames[1:] <= frames[:-1])).any()):
-        clock = np.arange(len(ids)) if clock is None else clock
-        order = np.lexsort((clock, ids))
-        cuts = np.diff(ids[order]) != 0
-        if (~cuts & (np.diff(clock[order]) == 0) & (np.diff(tables[order]) != 0)).any():  # each file counts from zero
-            order = np.lexsort((clock, ids, tables))
-            cuts = (np.diff(ids[order]) != 0) | (np.diff(tables[order]) != 0)
+    if marks.ids is not None and marks.ids.dtype.kind not in "iub":
+        _, firsts, codes = np.unique(marks.ids, return_index=True, return_inverse=True)
+        marks = marks._replace(ids=codes if marks.ids.dtype.kind == "f" else firsts[codes])
+    order = _file_order(tables, marks, where)
+    if order is not None:
+        tables, marks = tables[order], marks.take(order)
+    cuts = _cuts(tables, marks, notes)
+    clock = _clock(marks)
+    if clock is not None and (~cuts & (clock[1:] < clock[:-1])).any():  # neighbours that changed places
+        within = np.lexsort((clock, np.append(0, cuts.cumsum())))
+        order, marks = within if order is None else order[within], marks.take(within)
+    if order is not None:
         notes.append(SORTED)
-    if frames is not None:
-        ordered = frames if order is None else frames[order]
-        steps = np.diff(ordered)
-        if (twice := ~cuts & (steps == 0)).any():
-            raise KinelexError(
-                f"One episode has two rows for frame {ordered[twice.argmax()]:g}. Remove the duplicate rows, or give "
-                "each episode its own number."
-            )
-        if (gaps := int((~cuts & (steps != 1)).sum())) and gaps < len(steps) / 2:
-            notes.append(f"Frame numbers skip in {gaps} places: rows are missing, and chunks span the gaps.")
-    return order, _ends(cuts)
+    if marks.frames is not None:
+        _check_frames(marks.frames, cuts, where, notes)
+    return order, np.append(np.flatnonzero(cuts) + 1, len(cuts) + 1)
 
 
 def find_rate(times: Array, ends: Array, where: str) -> float | None:
@@ -63,17 +48,111 @@ def find_rate(times: Array, ends: Array, where: str) -> float | None:
     if not 1 < rate <= MAX_FPS:
         raise KinelexError(
             f"The timestamps of {where} step by {usual:g}: that is {rate:.4g} Hz if they are seconds, "
-            f"{1e3 * rate:.4g} Hz "
-            f"if milliseconds, {1e9 * rate:.4g} Hz if nanoseconds. Give the rate with --fps (fps= in Python)."
+            f"{1e3 * rate:.4g} Hz if milliseconds, {1e9 * rate:.4g} Hz if nanoseconds. "
+            "Give the rate with --fps (fps= in Python)."
         )
     return float(round(rate) if abs(rate - round(rate)) < 5e-4 * rate else round(rate, 3))
 
 
-def _restarts(clock: Array) -> Array:
-    """Where the clock falls back by more than jitter would."""
-    steps = np.diff(clock.astype(np.float64))
-    return np.asarray(steps < -0.99 * np.median(abs(steps))) if steps.size else steps < 0
+def _clock(marks: Marks) -> Array | None:
+    return marks.times if marks.frames is None else marks.frames
 
 
-def _ends(cuts: Array) -> Array:
-    return np.append(np.flatnonzero(cuts) + 1, len(cuts) + 1)
+def _tick(steps: Array) -> float:
+    """The usual size of a step."""
+    sample = abs(steps[spread_indices(len(steps), 999)])
+    sizes = np.sort(sample[sample > 0])
+    return float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 1.0
+
+
+def _cuts(tables: Array, marks: Marks, notes: list[str]) -> Array:
+    """(rows - 1,), true after the last row of each episode."""
+    new_table, clock = tables[1:] != tables[:-1], _clock(marks)
+    if marks.ids is None:
+        cuts = new_table.copy()
+    else:
+        cuts = marks.ids[1:] != marks.ids[:-1]
+        if (shared := new_table & ~cuts).any():  # an episode goes on into the next file only if its clock does
+            steps = np.zeros(len(cuts)) if clock is None else np.diff(clock)
+            cuts |= shared & ~((steps > 0) & (steps <= JITTER_TICKS * _tick(steps)))
+    if marks.first is not None:
+        cuts |= marks.first[1:]
+    if marks.last is not None:
+        cuts |= marks.last[:-1]
+    marked = int(cuts.sum())
+    for values in marks.frames, marks.times:
+        if values is not None:
+            cuts |= _clock_breaks(values, cuts, pauses=values is marks.times)
+    if added := int(cuts.sum()) - marked:
+        notes.append(f"Episodes were cut at {added} places where the clock restarts or pauses.")
+    return np.asarray(cuts)
+
+
+def _clock_breaks(clock: Array, cuts: Array, *, pauses: bool) -> Array:
+    steps = np.where(cuts, 0, np.diff(clock))
+    if steps.min(initial=0) >= 0 and not (pauses and steps.max(initial=0) > PAUSE_SECONDS):
+        return cuts
+    tick = _tick(steps)
+    at_start = clock[1:] < np.nanmin(clock) + tick / 2
+    restarts = (steps < -JITTER_TICKS * tick) | ((steps < -tick / 2) & at_start)
+    return np.asarray(restarts | (pauses & (steps > max(PAUSE_SECONDS, PAUSE_TICKS * tick))))
+
+
+def _file_order(tables: Array, marks: Marks, where: str) -> Array | None:
+    """The order of rows that were saved shuffled or newest first; `None` for those that were saved as recorded."""
+    if (clock := _clock(marks)) is None or len(clock) < 2:
+        return None
+    ids = tables if marks.ids is None else marks.ids
+    together = (ids[1:] == ids[:-1]) & (tables[1:] == tables[:-1])
+    starts = np.append(0, np.flatnonzero(~together) + 1)
+    scattered = len(set(zip(tables[starts].tolist(), ids[starts].tolist(), strict=True))) < len(starts)
+    if not scattered and not (together & (clock[1:] < clock[:-1])).any():
+        return None
+    if marks.frames is not None:
+        for keys in (ids,), (ids, tables):  # each file may count its episodes from zero
+            order = np.lexsort((clock, *keys))
+            same = np.all([np.diff(key[order]) == 0 for key in keys], 0)
+            if (np.diff(clock[order])[same] == 1).all():  # no frame is missing and none is twice: there is one way
+                return order
+    steps = np.diff(clock)
+    back = -steps[together & (steps < 0)]
+    if len(back) > 1.5 * np.count_nonzero(together & (steps > 0)) and np.mean(abs(back / _tick(back) - 1) < 0.6) > 0.8:
+        return _reversed(tables, ids, starts)
+    rising = np.diff(np.flatnonzero(~(together & (steps >= 0))), prepend=-1, append=len(steps))
+    falls_to_start = (clock[1:][together & (steps < 0)] == clock.min()).all()
+    if np.median(rising) > 2.5 or (falls_to_start and not scattered):
+        return None
+    return _unshuffled(tables, ids, clock, where)
+
+
+def _reversed(tables: Array, ids: Array, starts: Array) -> Array:
+    """Each run of rows backwards; and the runs too, unless their ids rise."""
+    rows = np.arange(len(ids))
+    runs = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(ids)))
+    rising = (np.diff(ids[starts])[np.diff(tables[starts]) == 0] > 0).all()
+    return np.lexsort((-rows, runs) if rising else (-rows, tables))
+
+
+def _unshuffled(tables: Array, ids: Array, clock: Array, where: str) -> Array:
+    order = np.lexsort((clock, ids, tables))
+    same = (np.diff(ids[order]) == 0) & (np.diff(tables[order]) == 0)
+    steps = np.diff(clock[order])[same]
+    if (steps < 0.2 * np.mean(np.minimum(steps, 2 * np.quantile(steps, 0.9)))).any() or not steps.any():
+        raise KinelexError(
+            f"The rows of {where} are out of order, and sorting them by episode and clock would mix several "
+            "demonstrations. Save them as they were recorded, or give each episode its own number."
+        )
+    return order
+
+
+def _check_frames(frames: Array, cuts: Array, where: str, notes: list[str]) -> None:
+    steps = np.diff(frames)
+    if not (odd := ~cuts & (steps != 1)).any():
+        return
+    if (twice := odd & (steps == 0)).any():
+        raise KinelexError(
+            f"One episode of {where} has two rows for frame {frames[twice.argmax()]:g}. Remove the duplicate rows, or "
+            "give each episode its own number."
+        )
+    if (gaps := int(odd.sum())) < len(steps) / 2:
+        notes.append(f"Frame numbers skip in {gaps} places: rows are missing, and chunks span the gaps.")

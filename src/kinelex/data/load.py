@@ -11,10 +11,10 @@ from kinelex.actions import ActionSpace, load_space
 from kinelex.base.errors import KinelexError, listing, reading
 from kinelex.base.remote import Folder, is_uri
 from kinelex.base.storage import PathLike
-from kinelex.data import hub
-from kinelex.data.assemble import Choices
-from kinelex.data.columns import natural
+from kinelex.data.columns import Choices
 from kinelex.data.dataset import Dataset
+from kinelex.data.hub import Repository
+from kinelex.data.names import natural
 from kinelex.data.readers import Source, arrays
 from kinelex.data.stream import Stream
 from kinelex.data.table import MAX_DEPTH, Recording
@@ -27,6 +27,7 @@ _READERS = {  # in the order of preference, for a folder that holds several kind
     "arrow": (".arrow", ".feather"),
     "hdf5": (".hdf5", ".h5", ".hdf"),
     "rlds": (".tfrecord",),
+    "ros": (".mcap", ".db3", ".bag"),
     "zarr": (".zarr", ".zip"),
     "arrays": (".npz", ".npy"),
     "csv": (".csv", ".tsv"),
@@ -44,6 +45,8 @@ def load_dataset(
     episodes: Sequence[int] | None = None,
     split: str | None = None,
     exclude: str | Sequence[str] = (),
+    encoding: str | None = None,
+    swap_colours: bool = False,
 ) -> Dataset:
     """Open demonstrations, without changing them and without decoding video.
 
@@ -54,17 +57,27 @@ def load_dataset(
         space: What the actions mean, or a file that declares it. By default, an `action_space.*` in or beside the data.
         action: The action column, or several, or a pattern, where the name is not a usual one.
         state: The same for the state; "" reads none.
-        episode_column: The column that numbers the episodes.
+        episode_column: The column that numbers, flags or bounds the episodes; "" if none does.
         episodes: Keep only these, by position.
         split: The RLDS split or robomimic mask to read.
         exclude: Leave out files whose path below `path` matches one of these patterns.
+        encoding: That of text files, such as "cp1252", where it is not Unicode.
+        swap_colours: Swap red and blue, for pictures that come back with them the wrong way round.
     """
     options = {"space": space, "action": action, "state": state, "episode_column": episode_column, "episodes": episodes}
-    return open_dataset(path, fps=fps, split=split, exclude=exclude, **options).load()
+    return open_dataset(
+        path, fps=fps, split=split, exclude=exclude, encoding=encoding, swap_colours=swap_colours, **options
+    ).load()
 
 
 def open_dataset(
-    path: Any, *, space: Any = None, split: str | None = None, exclude: str | Sequence[str] = (), **choices: Any
+    path: Any,
+    *,
+    space: Any = None,
+    split: str | None = None,
+    exclude: str | Sequence[str] = (),
+    encoding: str | None = None,
+    **choices: Any,
 ) -> Stream:
     """`load_dataset`'s arguments, for data too large to load: the result has `shards()` and `sample()`."""
     exclude = [exclude] if isinstance(exclude, str) else exclude
@@ -74,10 +87,10 @@ def open_dataset(
         folder = Folder(path)
         name, recording = folder.shown, read_remote(folder, exclude)
     elif isinstance(path, str | os.PathLike):
-        fetch = hub.fetcher(path) if isinstance(path, str) else None
-        root = Path(path).expanduser() if fetch is None else fetch(hub.ROW_FILES)
-        name = root.resolve().name if fetch is None else str(path)
-        files = _files(root, exclude)
+        repository = Repository.named(path) if isinstance(path, str) else None
+        root = Path(path).expanduser() if repository is None else repository.root
+        name = root.resolve().name if repository is None else str(path)
+        files = _files(root, exclude) + ([] if repository is None else repository.videos())
         declared = _space_files(root, files)
         if space is None and len(declared) > 1:
             raise KinelexError(f"Several files declare the action space: {listing(declared)}. Choose with --space.")
@@ -86,11 +99,11 @@ def open_dataset(
         files = [
             file for file in files if not any(file.name == other.name and file.samefile(other) for other in skipped)
         ]
-        recording = _read(Source(root, files, split, fetch))
+        recording = _read(Source(root, files, split, encoding, repository))
     else:
         name, recording = "arrays in memory", arrays.in_memory(path)
     if isinstance(space, str | os.PathLike):
-        space = load_space(space)
+        space = load_space(space, encoding)
     return Stream(recording, name, Choices(space=space, **choices))
 
 
@@ -151,13 +164,19 @@ def _read(source: Source) -> Recording:
     root = source.root
     if (root / "meta" / "info.json").exists():
         return _reader("lerobot")(source)
+    if inner := [file.parents[1] for file in source.files if file.name == "info.json" and file.parent.name == "meta"]:
+        return _read_inner(source, inner)
     by_suffix: dict[str, list[Path]] = {}
     for file in source.files:
         by_suffix.setdefault(".zarr" if file == root and root.is_dir() else _suffix(file), []).append(file)
-    by_suffix[".csv"] = by_suffix.get(".csv", []) + [
-        f for f in source.files if f == root and _suffix(f) in (".txt", ".log")
+    if root.is_file() or not any(suffix in by_suffix for suffixes in _READERS.values() for suffix in suffixes):
+        texts = [file for file in source.files if _suffix(file) in (".txt", ".log", ".dat")]
+        by_suffix[".csv"] = by_suffix.get(".csv", []) + [
+            f for f in texts if f == root or "readme" not in f.name.lower()
+        ]
+    by_suffix[".zip"] = [
+        file for file in by_suffix.get(".zip", []) if file == root or file.name.lower().endswith(".zarr.zip")
     ]
-    by_suffix[".zip"] = [file for file in by_suffix.get(".zip", []) if file == root]
     kinds = {kind: [f for s in suffixes for f in by_suffix.get(s, [])] for kind, suffixes in _READERS.items()}
     for kind, files in kinds.items():
         if files:
@@ -176,6 +195,16 @@ def _read(source: Source) -> Recording:
         f"Found no demonstrations in {root}: it is empty or of an unknown format. "
         f"Kinelex reads LeRobot folders and {suffixes}."
     )
+
+
+def _read_inner(source: Source, folders: Sequence[Path]) -> Recording:
+    """A folder that holds a LeRobot dataset further down, as a cloned repository does."""
+    if source.root.is_file() or len(folders) > 1:
+        raise KinelexError(f"{source.root} is not itself a LeRobot dataset. Open one of these: {listing(folders)}.")
+    (inner,) = folders
+    recording = _read(source._replace(root=inner, files=[file for file in source.files if file.is_relative_to(inner)]))
+    recording.notes.append(f"Read the LeRobot dataset in {inner.relative_to(source.root)}, and nothing beside it.")
+    return recording
 
 
 def _reader(kind: str) -> Callable[[Source], Recording]:

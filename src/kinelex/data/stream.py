@@ -10,7 +10,8 @@ import numpy as np
 from kinelex.actions.running import RunningStatistics
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError
-from kinelex.data.assemble import Choices, assemble
+from kinelex.data.assemble import assemble
+from kinelex.data.columns import Choices
 from kinelex.data.dataset import Census, Dataset
 from kinelex.data.episodes import SORTED
 from kinelex.data.table import Recording, Table
@@ -46,6 +47,11 @@ class Stream:
     def _tables(self) -> list[Table]:
         return [piece for table in self.recording.tables for piece in table.pieces(self.shard_frames // 4)]
 
+    @cached_property
+    def _splits_files(self) -> bool:
+        """Whether an episode's rows could lie in several tables, and so in several shards."""
+        return not all(table.whole for table in self._tables)
+
     def _assemble(self, tables: range) -> tuple[Dataset, Array]:
         recording = replace(self.recording, tables=self._tables[tables.start : tables.stop], totals={})
         return assemble(recording, self.name, replace(self.choices, episodes=None))
@@ -62,7 +68,7 @@ class Stream:
         while stop < len(self._tables) or not stop:
             stop = min(max(stop + 1, int(np.searchsorted(sizes, sizes[start] + self.shard_frames))), len(self._tables))
             data, table_starts = self._assemble(range(start, stop))
-            if SORTED in data.notes and stop - start < len(self._tables):
+            if SORTED in data.notes and stop - start < len(self._tables) and self._splits_files:
                 raise KinelexError(
                     f"The rows of {self.name} are out of order, and too many to sort. Sort them by episode and frame."
                 )
@@ -80,7 +86,7 @@ class Stream:
         if frames <= SAMPLE_FRAMES or self.choices.episodes is not None or len(self._tables) == 1:
             return self.load()
         rng, running, count, seen = np.random.default_rng(0), None, 0, 0
-        kept: list[tuple[float, Array, Array | None, str | None]] = []
+        kept: list[tuple[float, Array, Array | None, Array]] = []
         for _, data in self.shards():
             running = running or RunningStatistics(len(data.space))
             running.update(data.actions)
@@ -94,7 +100,7 @@ class Stream:
                             draw,
                             data.actions[rows],
                             None if data.states is None else data.states[rows],
-                            data.tasks[episode],
+                            data.frame_tasks[rows],
                         )
                     )
             kept = [entry for entry in kept if entry[0] < bar] or kept[:1]
@@ -113,9 +119,10 @@ class Stream:
             data.space,
             name=self.name,
             state_names=data.state_names,
-            tasks=tasks,
+            tasks=np.concatenate(tasks),
             absent_cameras=[*data.cameras, *data.absent_cameras],
             notes=[note, *data.notes],
+            columns=data.columns,
             stored_fps=data.stored_fps,
             census=None if running is None else Census(count, seen, running.result()),
         )

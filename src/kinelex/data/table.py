@@ -1,32 +1,79 @@
 """What a reader hands over: tables of named columns, one row a frame, that are read on demand."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from kinelex.actions import ActionSpace
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError
-from kinelex.data.pictures import as_picture
+from kinelex.base.errors import KinelexError, warn
 
 MAX_VALUES = 1 << 29
 MAX_DEPTH = 16
-TASK_COLUMNS = ("task", "language_instruction", "natural_language_instruction", "instruction", "prompt")
+RATE_NAMES = ("fps", "control_freq", "frequency", "hz")
+_CAMERA = re.compile(r"image|img|rgb|bgr|cam|colou?r|pixel|jpe?g|png|video|vision", re.IGNORECASE)
+_DEPTH = re.compile(r"depth|disparity", re.IGNORECASE)
+_NOT_COLOUR = re.compile(
+    r"seg(ment|$|[\W_])|mask|point_?cloud|normals?$|position$|xyz|intrinsic|extrinsic", re.IGNORECASE
+)
+_LONGEST_TEXT = 400
+
+
+class Column(NamedTuple):
+    """What one array holds, as far as its metadata says."""
+
+    kind: Literal["number", "text", "time", "picture", "video", "depth", "other"]
+    shape: tuple[int, ...] = ()
+    """Of one row; -1 where only reading tells."""
+    problem: str = ""
+    """Why an `other` cannot be used."""
+
+    @classmethod
+    def of(cls, name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> "Column":
+        """From the shape of one row, and the type of its values."""
+        shape = tuple(shape)
+        if dtype.kind in "SUOT":
+            packed = dtype.kind != "U" and (_CAMERA.search(name) or dtype.itemsize > _LONGEST_TEXT)
+            return cls.picture(name) if packed and not shape else cls("text", shape)
+        if dtype.kind in "mM":
+            return cls("time", shape)
+        if dtype.kind not in "fiub":
+            return cls("other", shape, f"its type is {dtype}")
+        if len(shape) >= 2 and _DEPTH.search(name):
+            return cls("depth", shape)
+        if _is_picture(name, shape, dtype):
+            return cls.picture(name, shape)
+        return cls("number", shape)
+
+    @classmethod
+    def picture(cls, name: str, shape: tuple[int, ...] = ()) -> "Column":
+        """Colour, unless the name says otherwise."""
+        if _DEPTH.search(name):
+            return cls("depth", shape)
+        return cls("other", shape, "it is not colour") if _NOT_COLOUR.search(name) else cls("picture", shape)
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.shape in ((), (1,))
 
 
 class Table(ABC):
     """One file, or one group in a file."""
 
     file: str
-    columns: Mapping[str, int]
-    """The columns that are not pictures, each with its number of axes a frame: 0 for a scalar, 1 for a vector."""
-    cameras: Sequence[str] = ()
+    columns: Mapping[str, Column]
+    """Every array in it."""
     size: int
     """About how many rows it has, known without reading them."""
+    names: Mapping[str, Sequence[str]] = {}
+    """The stored names of a vector column's entries."""
+    whole = False
+    """Its format makes it exactly one episode."""
     continues = False
     """It is a later piece of the same file as the table before it."""
 
@@ -34,61 +81,28 @@ class Table(ABC):
         """The same rows as tables of about `size`, where the format can be read in parts."""
         return [self]
 
+    def align(self, action: Sequence[str], others: Sequence[str]) -> None:  # noqa: B027
+        """Learn which columns will be read. A format whose columns have clocks of their own makes its rows here."""
+
+    def length(self, name: str) -> int:
+        """The rows of one column. An observation may have one more an episode than the action."""
+        return self.size
+
     @abstractmethod
     def read(self, names: Sequence[str]) -> list[Array]:
-        """Whole columns, each (rows,) or (rows, width)."""
+        """Whole columns, each (rows, ...). Times are in seconds."""
 
-    def labels(self, names: Sequence[str]) -> list[Array]:
-        """Whole columns that may hold text."""
-        return self.read(names)
-
-    def times(self, name: str) -> Array:
-        """A clock column as numbers; dates and durations as seconds."""
-        return as_seconds(self.read([name])[0])
-
-    def read_rows(
-        self, action: Sequence[str], episode: Sequence[str], frame: Sequence[str]
-    ) -> tuple[list[Array], Array | None, Array | None]:
-        """The action columns with the episode ids and frame numbers, in one pass. Either may name no column."""
-        values = self.read([*action, *episode[:1], *frame])
-        return (
-            values[: len(action)],
-            values[len(action)].ravel() if episode else None,
-            values[-1].ravel() if frame else None,
-        )
-
-    def frames(self, camera: str, rows: Array) -> Iterable[Array]:
-        """One camera's pictures at `rows`, each (height, width, 3) uint8."""
+    def frames(self, camera: str, rows: Array) -> Iterable[Array | bytes]:
+        """One camera's pictures at `rows` as they are stored: pixels, or the bytes of an image file."""
         raise NotImplementedError
 
-    def tasks(self, rows: Array) -> Sequence[str | None]:
-        """The task text at `rows`."""
-        for name in self.columns:
-            if name.lower().rpartition("/")[2] in TASK_COLUMNS:
-                texts = self.labels([name])[0].ravel()[rows]
-                return [(text.decode() if isinstance(text, bytes) else str(text or "")) or None for text in texts]
-        return [None] * len(rows)
+    def tasks(self, column: str | None) -> Array | str | None:
+        """The task text: one for each row or each episode, or one for the whole table."""
+        return None if column is None else self.read([column])[0]
 
-
-class ArrayTable(Table):
-    """Columns that slice like arrays: NumPy's, HDF5's or zarr's."""
-
-    def __init__(self, file: str, arrays: Mapping[str, Any]) -> None:
-        self.file, self.arrays = file, arrays
-        self.cameras = [name for name, array in arrays.items() if array.ndim == 4 and array.shape[3] == 3]
-        self.columns = {name: array.ndim - 1 for name, array in arrays.items() if 1 <= array.ndim <= 2}
-        self.size = max((arrays[name].shape[0] for name in self.columns), default=0)
-
-    def read(self, names: Sequence[str]) -> list[Array]:
-        for name in names:
-            require_size(self.arrays[name].shape, self.file, name)
-        return [np.asarray(self.arrays[name][...]) for name in names]
-
-    def frames(self, camera: str, rows: Array) -> Iterable[Array]:
-        array = self.arrays[camera]
-        step = max(1, 16_000_000 // require_size(array.shape[1:], self.file, camera))
-        for block in np.split(rows, range(step, len(rows), step)):
-            yield from as_picture(array[block.min() : block.max() + 1][block - block.min()])
+    def missing_videos(self, camera: str, rows: Array) -> list[str]:
+        """The files that `camera` needs for `rows`, and that are not there."""
+        return []
 
 
 @dataclass
@@ -97,8 +111,8 @@ class Recording:
 
     tables: Sequence[Table]
     fps: float | None = None
-    names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The stored names of a vector column's entries."""
+    defaults: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The columns that the metadata names for the roles `action`, `state`, `episode` and `task`."""
     space: ActionSpace | None = None
     """What the column `actions` means, where the format says."""
     totals: Mapping[str, int] = field(default_factory=dict)
@@ -124,10 +138,15 @@ def require_depth(depth: int, file: object) -> None:
         raise KinelexError(f"{file} nests past the limit of {MAX_DEPTH} levels. Flatten it.")
 
 
-def stored_rate(attributes: Mapping[str, Any]) -> float | None:
+def stored_rate(attributes: Mapping[str, Any], file: object) -> float | None:
     """The control rate among a file's attributes, if it has a usual name."""
-    rates = (value for name, value in attributes.items() if name.lower() in ("fps", "control_freq", "frequency", "hz"))
-    return next(map(float, rates), None)
+    for name, value in attributes.items():
+        if name.lower() in RATE_NAMES and value is not None:
+            try:
+                return float(np.asarray(value).item())
+            except (TypeError, ValueError):
+                warn(f"{file}: {name} is {str(value)[:40]}, which is not one number. Give the rate with --fps.")
+    return None
 
 
 def one_rate(rates: Iterable[float | None]) -> float | None:
@@ -139,7 +158,18 @@ def one_rate(rates: Iterable[float | None]) -> float | None:
     return known[0] if known else None
 
 
-def as_seconds(clock: Array) -> Array:
-    if clock.dtype.kind in "mM":
-        return np.asarray((clock - clock[:1]) / np.timedelta64(1, "s"))
-    return clock if clock.dtype.kind in "fiu" else np.full(len(clock), np.nan)
+def as_seconds(values: Array) -> Array:
+    """Dates and durations as seconds. Other values stay as they are."""
+    if values.dtype.kind not in "mM":
+        return values
+    return np.asarray((values - np.zeros((), values.dtype)) / np.timedelta64(1, "s"))
+
+
+def _is_picture(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    named, is_bytes = _CAMERA.search(name) is not None, dtype == np.uint8
+    if len(shape) != 3:  # an image file padded to a row, or a grey picture
+        return named and is_bytes and bool(shape) and (len(shape) == 2 or not 0 <= shape[0] <= 64)
+    if -1 in shape:
+        return named or is_bytes
+    has_channels = shape[2] in (3, 4) or shape[0] == 3 or (is_bytes and 1 in (shape[0], shape[2]))
+    return has_channels and (named or is_bytes or sorted(shape)[1] >= 16)

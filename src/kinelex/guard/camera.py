@@ -121,7 +121,7 @@ class CameraCheck:
         """Whether most coloured pixels speak for it and hardly any against: one new object does not suffice."""
         votes = self.colours[_colours(picture)]
         swapped, usual = np.count_nonzero(votes < 0), np.count_nonzero(votes > 0)
-        return bool(swapped > max(3, len(votes) / 2, 10 * usual))
+        return int(swapped) > max(3, len(votes) / 2, 10 * int(usual))
 
     def _refuse_aspect(self, name: str, found: str) -> NoReturn:
         height, width = self.shape

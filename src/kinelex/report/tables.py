@@ -188,6 +188,14 @@ def limits(space: ActionSpace, envelopes: Sequence[Envelope], fps: float) -> Tab
     return Table("Limits on every command", ["", "low", "high", "speed, a second"], rows, caption)
 
 
+def columns(inspection: Inspection) -> Table:
+    names: dict[str, list[str]] = {}
+    for name, use in inspection.columns.items():
+        names.setdefault(use, []).append(name)
+    uses = sorted(names, key=lambda use: use.startswith("not used"))
+    return Table("Columns", ["", "columns"], [[use, ", ".join(names[use])] for use in uses])
+
+
 def dimensions(inspection: Inspection) -> Table:
     s, texts = inspection.statistics, meanings(inspection.dimensions, inspection.guesses)
     rows = [

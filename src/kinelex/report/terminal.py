@@ -31,7 +31,9 @@ def show_table(table: tables.Table) -> None:
     grid = rich.table.Table(box=box.SIMPLE_HEAD, padding=(0, 0), pad_edge=False, show_edge=False)
     for i, column in enumerate(table.columns):
         grid.add_column(
-            Text(printable(column)), justify="left" if i == 0 or column == "meaning" else "right", overflow="fold"
+            Text(printable(column)),
+            justify="left" if i == 0 or column in ("meaning", "columns") else "right",
+            overflow="fold",
         )
     for row in table.rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
@@ -43,6 +45,7 @@ def show_table(table: tables.Table) -> None:
 
 def show_inspection(inspection: Inspection) -> None:
     _show_dataset(inspection.dataset, inspection.findings)
+    show_table(tables.columns(inspection))
     show_table(tables.dimensions(inspection))
 
 

@@ -82,8 +82,7 @@ class Examples:
     def batch(self, size: int, rng: np.random.Generator) -> Batch:
         rows, p = rng.integers(len(self.chunks), size=size), self.pipeline
         features, targets, mask = self.draw(rows, rng)
-        episodes = self.data.episode_of(self.chunks.starts[rows])
-        prompts = [] if p.prompts is None else [self.data.tasks[episode] or "" for episode in episodes]
+        prompts = [] if p.prompts is None else self.data.frame_tasks[self.chunks.starts[rows]].tolist()
         full_mask = mask[..., None] & (np.arange(p.width) < len(p.space))
         return Batch(
             training_vector(p, features, prompts, targets, rng), rows, prompts, targets.astype(np.float32), full_mask

@@ -31,7 +31,7 @@ def identify(
         "action space or rate": [(repr(data.space), data.fps) for data in datasets],
         "episodes": [data.episode_ends for data in datasets],
         "states": [*(examples.states for examples in robots), *(examples.pipeline.state_names for examples in robots)],
-        "prompts": [None if e.pipeline.prompts is None else list(e.data.tasks) for e in robots],
+        "prompts": [None if e.pipeline.prompts is None else e.data.frame_tasks.tolist() for e in robots],
         "pictures": [cache.digest for cache in caches],
         "pretrained weights": [weight[:: len(weight) // WEIGHTS_SAMPLED + 1].cpu().numpy() for weight in frozen],
         "token ids": [e.stored.tokenizer.state() for e in robots if isinstance(e, StoredExamples)],

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from kinelex.base.errors import KinelexError, listing, lookup, warn
 from kinelex.data import Dataset
 from kinelex.guard.camera import CameraCheck
@@ -17,15 +19,17 @@ class ChosenInputs(NamedTuple):
 
 def choose_inputs(data: Dataset, wanted: str | None, reads_text: bool, image_size: int) -> ChosenInputs:
     """`wanted` names the inputs, with commas. A model that `reads_text` always takes a prompt and a camera."""
-    tasks = sorted({task for task in data.tasks if task})
+    tasks = sorted(data.distinct_tasks)
     names = _default_names(data, len(tasks)) if wanted is None else [name.strip() for name in wanted.split(",")]
     choices = {"state": [], "prompt": [], "images": list(data.cameras)} | {camera: [camera] for camera in data.cameras}
+    if wanted is None:
+        choices["images"] = [camera for camera in data.cameras if camera not in data.absent_cameras]
     asked = dict.fromkeys(camera for name in names for camera in lookup("input", name, choices))
     cameras = {camera: CameraCheck.fit(data, camera, image_size) for camera in asked}
     if wanted is None:
         cameras = _working(cameras)
         if data.absent_cameras:
-            warn(f"The videos of {listing(data.absent_cameras)} are absent, so the policy cannot see through them.")
+            warn(f"The pictures of {listing(data.absent_cameras)} cannot all be read, so the policy does without.")
     if "state" in names and data.states is None:
         raise KinelexError(f"{data.name} has no state. Name its column with --state, or train with --inputs images.")
     if not cameras and (reads_text or (wanted is not None and "images" in names)):
@@ -61,7 +65,7 @@ def _working(cameras: dict[str, CameraCheck]) -> dict[str, CameraCheck]:
 
 
 def _require_labels(data: Dataset, prompts: int) -> None:
-    if unlabelled := [episode for episode, task in enumerate(data.tasks) if not task]:
+    if unlabelled := np.unique(data.episode_of(np.flatnonzero(~data.frame_tasks.astype(bool)))).tolist():
         raise KinelexError(
             f"This needs a prompt ({data.name} has {prompts} different ones), but these episodes have no task text: "
             f"{listing(unlabelled)}. Add it, or leave them out with --episodes. If the prompt does not matter, use "

@@ -85,7 +85,11 @@ def compare_heads(
 def _without_cameras(data: Dataset) -> str:
     """Encoding every picture again for each head would outlast the training. Only a shared prompt can be held out."""
     training, held = data.split()
-    return "state,prompt" if len(set(data.tasks)) > 1 and set(held.tasks) <= set(training.tasks) else "state"
+    return (
+        "state,prompt"
+        if len(data.distinct_tasks) > 1 and set(held.distinct_tasks) <= set(training.distinct_tasks)
+        else "state"
+    )
 
 
 def proxy_score(policy: Policy, held: Dataset) -> float:
@@ -100,7 +104,7 @@ def proxy_score(policy: Policy, held: Dataset) -> float:
         observation = {
             "state": None if held.states is None else held.states[start],
             "images": {name: next(iter(held.cameras[name](np.array([start])))) for name in p.cameras},
-            "prompt": held.tasks[int(held.episode_of(start))],
+            "prompt": held.frame_tasks[start],
         }
         if policy.limits.needs_previous:
             observation["previous"] = held.actions[start if start in held.episode_starts else start - 1]

@@ -18,6 +18,7 @@ class KinelexConfig(PreTrainedConfig):
     inputs: str | None = None  # as for `kinelex train`; by default the state, every camera and the task
     ignore: str | None = None  # kinds of fault to train in spite of
     space: str | None = None  # an action-space file
+    state_keys: list[str] = field(default_factory=lambda: ["observation.state"])  # set from the dataset
     optimizer_lr: float = 1e-3
     # The Kinelex pipeline normalises, so LeRobot must not.
     normalization_mapping: dict[str, NormalizationMode] = field(

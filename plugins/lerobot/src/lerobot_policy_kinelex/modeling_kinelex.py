@@ -12,7 +12,7 @@ from lerobot.policies.pretrained import PreTrainedPolicy
 from torch import Tensor
 
 import kinelex
-from kinelex.data.pictures import as_picture, resize
+from kinelex.data.pictures import as_rgb, resize
 from kinelex.models.layers import Inputs
 from kinelex.policy.observation import checked
 from kinelex.policy.store import POLICY, save_policy
@@ -108,18 +108,23 @@ class KinelexPolicy(PreTrainedPolicy):
 
     def _observations(self, batch: dict[str, Any]) -> list[dict[str, Any]]:
         p = self.policy.pipeline
-        keys = ["observation.state"] * bool(p.state_names) + p.cameras
+        keys = (self.config.state_keys if p.state_names else []) + p.cameras
         if missing := [key for key in keys if key not in batch]:
             raise kinelex.KinelexError(f"The batch lacks {missing}; it has {list(batch)}.")
         columns = {key: batch[key].cpu().numpy() for key in keys}
         return [
             {
-                "state": columns["observation.state"][i] if p.state_names else None,
-                "images": {name: as_picture(columns[name][i].transpose(1, 2, 0)) for name in p.cameras},
+                "state": np.hstack([columns[key][i] for key in self.config.state_keys]) if p.state_names else None,
+                "images": {name: _picture(columns[name][i], name) for name in p.cameras},
                 "prompt": None if p.prompts is None or "task" not in batch else batch["task"][i],
             }
             for i in range(len(columns[keys[0]]))
         ]
+
+
+def _picture(channels: np.ndarray, camera: str) -> np.ndarray:
+    """LeRobot's pictures are channel first, and 0..1 unless they are bytes."""
+    return as_rgb(channels.transpose(1, 2, 0), None if channels.dtype == np.uint8 else (0, 1), camera)
 
 
 def _training_episodes(meta: Any) -> list[int] | None:
@@ -143,7 +148,10 @@ def _fit(config: KinelexConfig, meta: Any) -> kinelex.Policy:
     """Fit the pipeline and the tokenizer to the dataset that LeRobot is about to train on."""
     if meta is None:
         raise kinelex.KinelexError("A new kinelex policy is fitted to a dataset. Train one, or give --policy.path.")
-    data = kinelex.load_dataset(meta.root, space=config.space, episodes=_training_episodes(meta))
+    config.state_keys = [key for key in ("observation.state", "observation.environment_state") if key in meta.features]
+    data = kinelex.load_dataset(
+        meta.root, action="action", state=config.state_keys, space=config.space, episodes=_training_episodes(meta)
+    )
     settings = Settings(
         recipe=config.recipe,
         tokenizer=config.tokenizer,

@@ -1,8 +1,10 @@
 """One module a format. Each has `read(source: Source) -> Recording`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from kinelex.data.hub import Repository
 
 
 class Source(NamedTuple):
@@ -10,6 +12,7 @@ class Source(NamedTuple):
 
     root: Path
     files: Sequence[Path]
-    split: str | None
-    fetch: Callable[[Sequence[str]], Path] | None
-    """For a remote dataset: downloads more of its files."""
+    split: str | None = None
+    encoding: str | None = None
+    repository: Repository | None = None
+    """For a dataset on the Hub, whose videos are among `files` but are downloaded only when read."""

@@ -1,7 +1,8 @@
 """NumPy's .npz and .npy files, and arrays in memory."""
 
+import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +10,48 @@ import numpy as np
 
 from kinelex.base.arrays import Array, as_floats
 from kinelex.base.errors import KinelexError, reading
+from kinelex.data import names
+from kinelex.data.arrays import ArrayTable
 from kinelex.data.readers import Source
-from kinelex.data.table import ArrayTable, Recording, one_rate, require_size, stored_rate
+from kinelex.data.table import RATE_NAMES, Recording, one_rate, require_size, stored_rate
+
+PICKLED = "it holds pickled objects, and loading them can run code; save plain numeric arrays"
+_ROLE_AT_END = re.compile(
+    r"(.+?)[-_. ](actions?|states?|obs|observations?|qpos|rewards?|dones?|images?|timestamps?)", re.I
+)
+_NUMBER = re.compile(
+    r"(?:(?:episode|ep|demo|traj|trajectory|trial|rollout|run)[-_. ]?)?(?<![a-z])(\d+)|(?<=[a-z])(\d+)$", re.I
+)
 
 
-class _Member:
-    """One array of an .npz file, read on demand."""
+class _Stored:
+    """One array of an .npy or .npz file, read on demand."""
 
-    def __init__(self, file: Path, name: str, shape: tuple[int, ...]) -> None:
-        self.file, self.name, self.shape, self.ndim = file, name, shape, len(shape)
+    def __init__(self, file: Path, member: str | None, stream: Any) -> None:
+        self._file, self._member = file, member
+        first = np.lib.format.read_magic(stream) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        self.shape, _, self.dtype = header(stream)
 
     def __getitem__(self, index: Any) -> Array:
-        require_size(self.shape, self.file, self.name)
-        with np.load(self.file, allow_pickle=False) as archive:
-            return np.asarray(archive[self.name][index])
+        with reading(self._file):
+            if self._member is None:
+                return np.array(np.load(self._file, mmap_mode="r" if all(self.shape) else None)[index])
+            require_size(self.shape, self._file, self._member)
+            with np.load(self._file, allow_pickle=False) as archive:
+                return np.asarray(archive[self._member][index])
 
 
 def read(source: Source) -> Recording:
-    loose = {file.stem.lower(): file for file in source.files if file.suffix.lower() == ".npy"}
-    if len(loose) == len(source.files) and {"action", "actions"} & set(loose):  # one file a column
-        return _recording([(str(source.root), {name: _open(file)["action"] for name, file in loose.items()})])
-    return _recording([(str(file), _open(file)) for file in source.files])
+    loose = [file for file in source.files if file.suffix.lower() == ".npy"]
+    parts = [(str(file), _members(file)) for file in source.files if file not in set(loose)]
+    if parts and loose:  # files of statistics and the like, beside the archives
+        return _recording(parts, [f"Only the .npz files were read, not: {', '.join(file.name for file in loose[:5])}."])
+    groups: dict[str, dict[str, Any]] = {}
+    for file, (episode, column) in zip(loose, _episodes_and_columns(loose), strict=True):
+        with reading(file), file.open("rb") as stream:
+            groups.setdefault(episode, {})[column] = _Stored(file, None, stream)
+    return _recording(parts + list(groups.items()), [])
 
 
 def in_memory(data: Any) -> Recording:
@@ -37,42 +59,65 @@ def in_memory(data: Any) -> Recording:
     episodic = isinstance(data, list | tuple) and bool(data) and (isinstance(data[0], Mapping) or np.ndim(data[0]) == 2)
     parts = []
     for i, part in enumerate(data if episodic else [data]):
-        columns = part if isinstance(part, Mapping) else {"action": as_floats(part, "Actions")}
-        parts.append((f"episode {i}" if episodic else "the arrays", {k: np.asarray(v) for k, v in columns.items()}))
-    return _recording(parts)
+        columns = _flattened(part) if isinstance(part, Mapping) else {"action": as_floats(part, "Actions")}
+        parts.append((f"episode {i}" if episodic else "the arrays", columns))
+    return _recording(parts, [])
 
 
-def _open(file: Path) -> dict[str, Any]:
-    with reading(file):
-        if file.suffix.lower() == ".npy":
-            with file.open("rb") as stream:
-                _shape(stream, file)
-            return {"action": np.load(file, mmap_mode="r", allow_pickle=False)}
-        with zipfile.ZipFile(file) as archive:
-            shapes = {name.removesuffix(".npy"): _shape(archive.open(name), file) for name in archive.namelist()}
-        return {name: _Member(file, name, shape) for name, shape in shapes.items()}
+def _flattened(columns: Mapping[str, Any], prefix: str = "") -> dict[str, Array]:
+    flat: dict[str, Array] = {}
+    for name, values in columns.items():
+        if isinstance(values, Mapping):
+            flat |= _flattened(values, f"{prefix}{name}/")
+        else:
+            flat[f"{prefix}{name}"] = np.asarray(values)
+    return flat
 
 
-def _shape(stream: Any, file: Path) -> tuple[int, ...]:
-    first = np.lib.format.read_magic(stream) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(stream)
-    if dtype.hasobject:
-        raise KinelexError(f"{file} holds pickled objects, and loading them can run code. Save plain numeric arrays.")
-    return shape
+def _members(file: Path) -> dict[str, Any]:
+    with reading(file), zipfile.ZipFile(file) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        return {name.removesuffix(".npy"): _Stored(file, name, archive.open(name)) for name in members}
 
 
-def _recording(parts: list[tuple[str, dict[str, Any]]]) -> Recording:
+def _episodes_and_columns(files: Sequence[Path]) -> list[tuple[str, str]]:
+    """What each .npy file is: one column, as in ep3/states.npy or ep3_states.npy, or the actions of one episode."""
+    places = [_place(file) for file in files]
+    words = {names.plain(column) for _, column in places}
+    named = any(
+        word in (*names.ACTION, *names.STATE) or names.COMMAND.fullmatch(word) or "state" in word for word in words
+    )
+    if not named or (len(words) == 1 and not words & set(names.STATE)):
+        return [(str(file), "action") for file in files]
+    if len(set(places)) < len(places):
+        raise KinelexError(
+            f"Cannot tell which of the .npy files in {files[0].parent} belong together. Use one folder an episode."
+        )
+    with_action = {episode for episode, column in places if names.plain(column) in names.ACTION}
+    if len(with_action) != 1 or len({file.parent for file in files}) > 1:
+        return places
+    # In a lone episode, numbers tell columns apart: cam0, cam1.
+    return [
+        (str(file.parent), column if episode in with_action else file.stem)
+        for file, (episode, column) in zip(files, places, strict=True)
+    ]
+
+
+def _place(file: Path) -> tuple[str, str]:
+    """The episode and the column that a file's folder and name spell."""
+    if re.search(r"\d|ep|demo", file.stem) and (match := _ROLE_AT_END.fullmatch(file.stem)):
+        return str(file.parent / match[1]), match[2]
+    numbers = "_".join(match[0] for match in _NUMBER.finditer(file.stem))
+    return str(file.parent / numbers), _NUMBER.sub("", file.stem).strip("-_. ")
+
+
+def _recording(parts: list[tuple[str, dict[str, Any]]], notes: list[str]) -> Recording:
     tables, rates = [], []
     for file, arrays in parts:
-        rates.append(
-            stored_rate({name: array[...].item() for name, array in arrays.items() if array.shape in ((), (1,))})
-        )
-        stacked = [a.shape[:2] for name, a in arrays.items() if name.lower() in ("action", "actions") and a.ndim == 3]
-        if stacked:  # (episodes, T, D)
-            count, length = stacked[0]
-            arrays = {
-                n: a[...].reshape(count * length, *a.shape[2:]) for n, a in arrays.items() if a.shape[:2] == stacked[0]
-            }
-            arrays["episode_ends"] = np.arange(1, count + 1) * length
-        tables.append(ArrayTable(file, arrays))
-    return Recording(tables, one_rate(rates))
+        pickled = {
+            name: PICKLED for name, array in arrays.items() if isinstance(array, _Stored) and array.dtype.hasobject
+        }
+        usable = {name: array for name, array in arrays.items() if name not in pickled}
+        rates.append(stored_rate({name: usable[name][()] for name in usable if name.lower() in RATE_NAMES}, file))
+        tables.append(ArrayTable(file, usable, pickled))
+    return Recording(tables, one_rate(rates), notes=notes)

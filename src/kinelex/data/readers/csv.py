@@ -4,49 +4,39 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError, listing
 from kinelex.base.sheets import Sheet
+from kinelex.data import names
 from kinelex.data.readers import Source
-from kinelex.data.table import Recording, Table, as_seconds
+from kinelex.data.table import Column, Recording, Table
+
+_KINDS = {"number": Column("number"), "list": Column("number", (-1,)), "time": Column("time"), "text": Column("text")}
 
 
 class _Log(Table):
-    def __init__(self, path: Path) -> None:
-        self.file, self.sheet = str(path), Sheet(path)
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.file = str(path)
+        self.sheet = Sheet(path, encoding)
         self.size = len(next(iter(self.sheet.columns.values())))
-        self.columns = dict.fromkeys(self.sheet.columns, 0)
+        self.columns = {name: _KINDS[self.sheet.kind(name)] for name in self.sheet.columns}
 
     def read(self, names: Sequence[str]) -> list[Array]:
-        return [self.sheet.numbers(name) for name in names]
+        return [self._read(name) for name in names]
 
-    def labels(self, names: Sequence[str]) -> list[Array]:
-        return [self.sheet.columns[name].to_numpy() for name in names]
-
-    def times(self, name: str) -> Array:
-        column = self.sheet.columns[name]
-        if ":" not in column[0].as_py():
-            return self.sheet.numbers(name)
-        zoned = column[0].as_py().endswith("Z") or "+" in column[0].as_py()
-        return as_seconds(column.cast(pa.timestamp("ns", "UTC" if zoned else None)).to_numpy())
-
-    def read_rows(
-        self, action: Sequence[str], episode: Sequence[str], frame: Sequence[str]
-    ) -> tuple[list[Array], Array | None, Array | None]:
-        values, _, frames = super().read_rows(action, (), frame)
-        if not episode:
-            return values, None, frames
-        coded = self.sheet.columns[episode[0]].combine_chunks().dictionary_encode()
-        labels = np.array([label.lower() for label in coded.dictionary.to_pylist()])
-        if "" in labels:
-            raise KinelexError(
-                f"{self.file}: the column {listing(episode)} has empty cells. Give every row its episode."
-            )
-        ids = labels.astype(np.int64) if all(label.isdecimal() for label in labels) else labels
-        return values, ids[coded.indices.to_numpy()], frames
+    def _read(self, name: str) -> Array:
+        kind, word = self.sheet.kind(name), names.plain(name)
+        is_value = word in names.ACTION or names.ACTION_PART.fullmatch(word) or names.STATE_PART.fullmatch(word)
+        if kind == "list":
+            return self.sheet.lists(name)
+        if kind == "time":
+            return self.sheet.seconds(name)
+        if (kind == "text" and not is_value) or (names.EPISODE_ID.fullmatch(word) and not self.sheet.is_numeric(name)):
+            return np.asarray(self.sheet.columns[name])
+        if names.TIME.fullmatch(word) and (unit := self.sheet.units.get(name)):
+            return self.sheet.numbers(name) * names.seconds_per_tick(unit) / names.seconds_per_tick(name)
+        return self.sheet.numbers(name)
 
 
 def read(source: Source) -> Recording:
-    return Recording([_Log(path) for path in source.files])
+    return Recording([_Log(path, source.encoding) for path in source.files])

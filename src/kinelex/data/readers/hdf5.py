@@ -1,7 +1,9 @@
-"""HDF5 as ALOHA/ACT (one episode a file) and robomimic, LIBERO and robosuite (one group an episode) write it."""
+"""HDF5: one episode a file (ALOHA, RoboTwin), one a group (robomimic, ManiSkill, Minari), or all end to end (D4RL)."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -9,106 +11,206 @@ from typing import Any
 import h5py
 import numpy as np
 
-from kinelex.actions import ActionSpace, Dimension
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, lookup, reading
-from kinelex.data.columns import natural
-from kinelex.data.pictures import decode_image
+from kinelex.base.storage import read_json
+from kinelex.data import names
+from kinelex.data.arrays import ArrayTable
+from kinelex.data.names import natural
 from kinelex.data.readers import Source
-from kinelex.data.table import ArrayTable, Recording, Table, one_rate, require_depth, require_size, stored_rate
+from kinelex.data.readers.robosuite import controller_space
+from kinelex.data.table import RATE_NAMES, Recording, one_rate, require_depth, stored_rate
+
+Opener = Callable[[str], h5py.File]
+_EPISODE_GROUP = re.compile(rf"({names.EPISODE_ID.pattern}|run|take)?_?\d+")
+_TASK_SETTINGS = ("lang", "language_instruction", "instruction", "task", "prompt", "env_name", "env_id")
+_JSON_SETTINGS = ("env_info", "env_args", "problem_info", "ep_meta")
 
 
-class _Episode(Table):
-    """One group. It holds no file open, and learns its layout from the first group of its file."""
+class _Dataset:
+    """One array, opened when it is read, so that no file stays open."""
+
+    def __init__(self, opener: Opener, file: str, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._place = opener, file, name
+        self.shape, self.dtype = shape, dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        return _open(*self._place)[index]
+
+
+class _Table(ArrayTable):
+    """A whole file, or one group of it."""
 
     def __init__(
-        self, path: Path, group: str, layout: dict[str, tuple[int, ...]], task: str | None, opener: Any
+        self, path: Path, group: str, arrays: Mapping[str, Any], settings: dict[str, Any], opener: Opener
     ) -> None:
-        self.file, self.group, self.task, self._open = str(path), group, task, opener
-        self.size = max((shape[0] for shape in layout.values() if shape), default=0)
-        packed = [name for name, shape in layout.items() if "images/" in name and len(shape) <= 2]
-        self.cameras = packed + [name for name, shape in layout.items() if len(shape) == 4 and shape[3] == 3]
-        self.columns = {
-            name: len(shape) - 1 for name, shape in layout.items() if 1 <= len(shape) <= 2 and name not in packed
-        }
+        super().__init__(str(path), *_split(arrays))
+        self._group, self._settings, self._opener = group, settings, opener
 
-    def _array(self, name: str) -> h5py.Dataset:
-        file = self._open(self.file)
-        array = file[f"{self.group}/{name}"]
-        if array.id.fileno != file.id.fileno or (
-            array.id.get_offset() is None and (array.is_virtual or array.external)
-        ):
-            raise KinelexError(
-                f"{self.file}: {name!r} is stored in another file. Copy it in (h5repack), or open that file."
-            )
-        return array
+    def tasks(self, column: str | None) -> Array | str | None:
+        if column is not None:
+            return super().tasks(column)
+        own = _settings(self._opener(self.file)[self._group].attrs)
+        sidecar = Path(self.file).parent.with_name("instructions") / Path(self.file).with_suffix(".json").name
+        if sidecar.exists():  # RoboTwin's wordings of one task
+            own["lang"] = next(iter(read_json(sidecar).get("seen", ())), None)
+        texts = (settings.get(name) for settings in (own, self._settings) for name in _TASK_SETTINGS)
+        return next((text for text in texts if isinstance(text, str) and text), None)
 
-    def read(self, names: Sequence[str]) -> list[Array]:
-        arrays = {name: self._array(name) for name in names}
-        for name, array in arrays.items():
-            require_size(array.shape, self.file, name)
-        return [arrays[name][()] for name in names]
+    def frames(self, camera: str, rows: Array) -> Iterable[Array | bytes]:
+        upside_down = _is_upside_down(self._settings)
+        for stored in super().frames(camera, rows):
+            yield stored[::-1, ::-1] if upside_down and isinstance(stored, np.ndarray) else stored
 
-    def frames(self, camera: str, rows: Array) -> Iterable[Array]:
-        array = self._array(camera)
-        if array.ndim == 4:
-            return ArrayTable(self.file, {camera: array}).frames(camera, rows)
-        # ALOHA compresses its RGB frames with OpenCV, which takes them for BGR.
-        return (decode_image(np.asarray(array[row]).tobytes())[..., ::-1] for row in rows)
 
-    def tasks(self, rows: Array) -> Sequence[str | None]:
-        return [self.task] * len(rows) if self.task else super().tasks(rows)
+class _Episode(_Table):
+    """One of many like groups. It takes its columns from the first, and looks at an array only to read it."""
+
+    whole = True
+
+    def __init__(self, first: _Table, group: str) -> None:
+        vars(self).update(vars(first), _group=group, whole=True)
+
+    def array(self, name: str) -> Any:
+        return _open(self._opener, self.file, f"{self._group}/{name}")
 
 
 def read(source: Source) -> Recording:
-    opener = lru_cache(maxsize=1)(lambda path: h5py.File(path, "r", locking=False))
-    tables, rates, spaces = [], [], set()
+    # A driver of its own and no lock, so that a file may also be open elsewhere, such as in the user's notebook.
+    opener = lru_cache(maxsize=1)(lambda path: h5py.File(path, "r", driver="stdio", locking=False))
+    tables, rates, spaces, notes = list[_Table](), [], set(), list[str]()
+    totals: list[int | None] = []
     for path in source.files:
         with reading(path):
             file = opener(str(path))
-            data = file.get("data")
-            demos = sorted(data, key=natural) if isinstance(data, h5py.Group) else []
-            nested = bool(demos) and isinstance(data[demos[0]], h5py.Group)
+            parent, groups = _episode_groups(file)
+            settings = _sidecar(path) | _settings(file.attrs) | _settings(file[parent].attrs)
+            if others := [name for name in (file[parent] if groups else ()) if name not in {*groups, "mask"}]:
+                notes.append(f"Beside its episodes, {path.name} holds what is not used: {', '.join(others[:8])}.")
             if source.split is not None:
                 chosen = set(lookup("robomimic mask", source.split, file.get("mask", {})).asstr()[()])
-                demos = [demo for demo in demos if demo in chosen]
-            settings = _settings(file.attrs) | (_settings(data.attrs) if nested else {})
-            groups = [f"data/{demo}" for demo in demos] if nested else ["."]
-            layout = dict(_layout(file[groups[0]], "", path))
-            task = settings.get("language_instruction") or settings.get("task") or settings.get("env_name")
-            tables += [
-                _Episode(path, group, layout, task if isinstance(task, str) else None, opener) for group in groups
-            ]
-            rates.append(stored_rate(settings))
-            spaces.add(_robosuite_space(settings))
+                groups = [group for group in groups if group in chosen]
+                if not groups:
+                    continue
+            own = _episodes(path, parent, groups, settings, opener) if groups else [_table(path, ".", settings, opener)]
+            stored = {name: file[name][()] for name in file if name.lower() in RATE_NAMES}
+            rates.append(stored_rate(settings | stored, path))
+            spaces.add(controller_space(settings, own, notes))
+            total = settings.get("total") if source.split is None and groups else None
+            totals.append(int(total) if isinstance(total, int | np.integer) else None)
+            if _is_upside_down(settings):
+                notes.append(
+                    "LIBERO stores its pictures upside down. They are turned by 180°, as openpi's client sends them."
+                )
+            tables += own
     return Recording(
-        tables, one_rate(rates), space=spaces.pop() if len(spaces) == 1 else None, release=opener.cache_clear
+        tables,
+        one_rate(rates),
+        space=spaces.pop() if len(spaces) == 1 else None,
+        totals={} if None in totals else {"frames": sum(filter(None, totals))},
+        notes=list(dict.fromkeys(notes)),
+        release=opener.cache_clear,
     )
 
 
-def _layout(group: h5py.Group, prefix: str, path: Path) -> Iterator[tuple[str, tuple[int, ...]]]:
+def _episode_groups(file: h5py.File) -> tuple[str, list[str]]:
+    """The group that holds one group an episode, and their names. None means that the file is one table."""
+    for parent in "/", *(name for name in file if names.plain(name) in ("data", "episodes", "demos", "trajectories")):
+        holder = file[parent]
+        if not isinstance(holder, h5py.Group):
+            continue
+        members = sorted(holder, key=natural)
+        groups = [name for name in members if _EPISODE_GROUP.fullmatch(names.plain(name))]
+        if parent != "/":  # here, any group with an action is an episode
+            others = [name for name in members if name not in set(groups) and isinstance(holder[name], h5py.Group)]
+            groups += [name for name in others if any(names.plain(inner) in names.ACTION for inner in holder[name])]
+        if groups and isinstance(holder[groups[0]], h5py.Group):
+            return parent, groups
+    return "/", []
+
+
+def _episodes(path: Path, parent: str, groups: list[str], settings: dict[str, Any], opener: Opener) -> list[_Table]:
+    """A group with other members than the one before it is looked at anew."""
+    holder, episodes = opener(str(path))[parent], list[_Table]()
+    first, members = None, -1
+    for name in groups:
+        group = f"{parent.rstrip('/')}/{name}"
+        count = h5py.h5g.open(holder.id, name.encode()).get_num_objs()
+        if first is None or count != members:
+            first, members = _table(path, group, settings, opener), count
+        episodes.append(_Episode(first, group))
+    return episodes
+
+
+def _table(path: Path, group: str, settings: dict[str, Any], opener: Opener) -> _Table:
+    arrays = {
+        name: item
+        if isinstance(item, str)
+        else _Dataset(opener, str(path), f"{group}/{name}", item.shape or (), item.dtype)
+        for name, item in _walk(opener(str(path))[group], "", path)
+    }
+    if settings.get("compress") and "compress_len" not in arrays:  # ALOHA's other mark of OpenCV's JPEGs
+        arrays["compress_len"] = "it is an attribute"
+    return _Table(path, group, arrays, settings, opener)
+
+
+def _split(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The arrays, and the problems of the members that are none."""
+    problems = {name: item for name, item in arrays.items() if isinstance(item, str)}
+    return {name: item for name, item in arrays.items() if name not in problems}, problems
+
+
+def _walk(group: h5py.Group, prefix: str, path: Path) -> Iterator[tuple[str, Any]]:
     require_depth(prefix.count("/"), path)
     for name in group:
-        if name == "next_obs" or (prefix and not isinstance(group.get(name, getlink=True), h5py.HardLink)):
-            continue
-        if isinstance(item := group[name], h5py.Group):
-            yield from _layout(item, f"{prefix}{name}/", path)
+        if name == "next_obs":
+            yield prefix + name, "it repeats the observations"
+        elif isinstance(group.get(name, getlink=True), h5py.ExternalLink):
+            yield prefix + name, "it is stored in another file; copy it in with h5repack"
+        elif isinstance(item := group.get(name), h5py.Group):
+            yield from _walk(item, f"{prefix}{name}/", path)
         else:
-            yield prefix + name, item.shape or ()
+            yield prefix + name, item if isinstance(item, h5py.Dataset) else "it leads to no array"
 
 
-def _settings(attributes: h5py.AttributeManager) -> dict[str, Any]:
-    """Attributes, with those that hold robosuite's and LIBERO's JSON spread out."""
-    settings = {name: attributes[name] for name in attributes}
-    for name in ("env_info", "env_args", "problem_info"):
-        settings |= json.loads(settings.get(name, "{}"))
-    return settings | dict(settings.get("env_kwargs", {}))
+def _open(opener: Opener, path: str, name: str) -> h5py.Dataset:
+    file = opener(path)
+    try:
+        array = h5py.Dataset(h5py.h5d.open(file.id, name.encode()), readonly=True)
+    except KeyError as error:
+        if name in file:
+            raise OSError(str(error)) from error
+        raise KinelexError(
+            f"{path} has no {name!r}, which the episodes before it have. Complete it, or remove it."
+        ) from error
+    if array.id.fileno != file.id.fileno or (array.id.get_offset() is None and (array.is_virtual or array.external)):
+        raise KinelexError(f"{path}: {name!r} is stored in another file. Copy it in (h5repack), or open that file.")
+    return array
 
 
-def _robosuite_space(settings: dict[str, Any]) -> ActionSpace | None:
-    """The meaning of one arm's operational-space deltas, where the file states that controller."""
-    controller = settings.get("controller_configs")
-    if not isinstance(controller, dict) or controller.get("type") != "OSC_POSE" or not controller.get("control_delta"):
-        return None
-    motion = [Dimension(name, mode="delta") for name in ("dx", "dy", "dz", "drx", "dry", "drz")]
-    return ActionSpace([*motion, Dimension("gripper", mode="absolute", gripper="continuous", open=-1, closed=1)])
+def _settings(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Attributes, with those that hold robosuite's, RoboCasa's and LIBERO's JSON spread out."""
+    settings: dict[str, Any] = {
+        name: value.decode(errors="replace") if isinstance(value, bytes) else value
+        for name, value in attributes.items()
+    }
+    for name in _JSON_SETTINGS:
+        with suppress(KeyError, TypeError, ValueError):  # absent, or some other text
+            settings |= settings[name] if isinstance(settings[name], dict) else json.loads(settings[name])
+    options = settings.get("env_kwargs")
+    return settings | options if isinstance(options, dict) else settings
+
+
+def _sidecar(path: Path) -> dict[str, Any]:
+    """ManiSkill keeps its settings in a JSON file of the same name."""
+    document = read_json(sidecar) if (sidecar := path.with_suffix(".json")).exists() else None
+    if not isinstance(document, dict) or "env_info" not in document:
+        return {}
+    settings = _settings(document)
+    simulation = settings.get("sim_config") or settings.get("sim_cfg") or {}
+    steps = [episode.get("elapsed_steps") for episode in document.get("episodes", ())]
+    return settings | dict(simulation) | ({"total": sum(steps)} if steps and None not in steps else {})
+
+
+def _is_upside_down(settings: Mapping[str, Any]) -> bool:
+    return settings.get("macros_image_convention") == "opengl"

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kinelex.base.arrays import Array
 from kinelex.base.remote import Folder
-from kinelex.data.columns import natural
+from kinelex.data.names import natural
 from kinelex.data.readers import Source
 from kinelex.data.readers.arrow import ArrowTable
 from kinelex.data.table import Recording, Table, require_size
@@ -33,11 +35,35 @@ class ParquetTable(ArrowTable):
             self._metadata, self.size, self._groups = file.metadata, file.metadata.num_rows, range(file.num_row_groups)
             return file.schema_arrow
 
-    def _load(self, names: Sequence[str]) -> pa.Table:
-        require_size([self.size], self.file, names[0])
+    def _load(self, names: Sequence[str], rows: Array | None = None) -> pa.Table:
+        groups = list(self._groups)
+        if rows is None:
+            self._require_sizes(names)
+        else:  # only the row groups that hold them
+            starts = np.cumsum([0, *(self._metadata.row_group(group).num_rows for group in groups)])
+            first, last = np.searchsorted(starts, [rows.min(), rows.max()], side="right") - 1
+            groups, rows = groups[first : last + 1], rows - starts[first]
         with self._open(self._metadata) as file:
             wanted = {part for name in names for part in (name, name.partition("/")[0])}
-            return file.read_row_groups(self._groups, list(wanted), use_threads=self.size > THREADED_ROWS)
+            table = file.read_row_groups(groups, list(wanted), use_threads=self.size > THREADED_ROWS)
+        return table if rows is None else table.take(rows)
+
+    def _require_sizes(self, names: Sequence[str]) -> None:
+        """A tiny file can spell a vast column. Only the footer's count of values tells, since lists have no shape."""
+        require_size([self.size], self.file, names[0])
+        for name in names:
+            if self.columns[name].shape and self.size:
+                leaf = self._leaf(name)
+                values = sum(self._metadata.row_group(group).column(leaf).num_values for group in self._groups)
+                require_size([self.size, -(-values // self.size)], self.file, name)
+
+    def _leaf(self, name: str) -> int:
+        paths = (self._metadata.schema.column(i).path for i in range(self._metadata.num_columns))
+        return next(
+            i
+            for i, path in enumerate(paths)
+            if re.fullmatch(rf"{re.escape(name).replace('/', '[./]')}(\.\w+\.\w+)+", path)
+        )
 
     def pieces(self, size: int) -> Sequence[Table]:
         step, pieces = max(1, size * len(self._groups) // max(self.size, 1)), []

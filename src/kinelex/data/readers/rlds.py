@@ -1,11 +1,13 @@
 """RLDS datasets as TFDS writes them, without TensorFlow: one `tf.train.Example` an episode, in TFRecord shards."""
 
+import math
 import os
 import struct
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -14,34 +16,74 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, listing, lookup, reading
 from kinelex.base.storage import read_json
-from kinelex.data.pictures import decode_image
 from kinelex.data.readers import Source
-from kinelex.data.table import Recording, Table, require_depth
+from kinelex.data.table import MAX_VALUES, Column, Recording, Table, require_depth
 
 _KEPT_WIDTH = 128  # narrower columns stay in memory, so that a record full of pictures is parsed only once
 
 
+class _Feature(NamedTuple):
+    """What `features.json` says of one step feature."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    encoding: str
+    """none, bytes or zlib; or image."""
+
+
 class _Episode(Table):
-    def __init__(self, stream: BinaryIO, dtypes: dict[str, str]) -> None:
-        self.file, self._offset, self._dtypes = stream.name, stream.tell(), dtypes
+    whole = True
+
+    def __init__(
+        self, stream: BinaryIO, features: dict[str, _Feature], described: dict[Any, dict[str, Column]]
+    ) -> None:
+        """`described` holds the columns of the episodes before, by their names."""
+        self.file, self._offset, self._features = stream.name, stream.tell(), features
         steps = _read_steps(stream)
         if "is_first" not in steps:
             raise KinelexError(
                 f"{self.file} is not RLDS: its records lack steps/is_first. They have: {listing(steps)}."
             )
         self.size = len(steps["is_first"])
-        self.cameras = [name for name in steps if dtypes.get(name) == "image"]
-        self.columns = {name: 1 for name in steps if name not in self.cameras}
-        self._kept = {n: self._array(n, steps[n]) for n in self.columns if len(steps[n]) <= _KEPT_WIDTH * self.size}
+        if (key := tuple(steps)) not in described:
+            described[key] = {name: self._describe(name, values) for name, values in steps.items()}
+        self.columns = described[key]
+        self._kept = {
+            name: self._array(name, steps[name])
+            for name, column in self.columns.items()
+            if column.kind in ("number", "text") and math.prod(column.shape) <= _KEPT_WIDTH
+        }
+
+    def _describe(self, name: str, values: Sequence[Any]) -> Column:
+        feature = self._features.get(name)
+        if feature is None:  # only the values tell
+            is_bytes = bool(len(values)) and isinstance(values[0], bytes)
+            width = len(values) // max(self.size, 1)
+            return Column.of(name, () if width == 1 else (width,), np.dtype("S1" if is_bytes else np.float32))
+        if feature.encoding == "image":
+            return Column.picture(name) if feature.dtype == "uint8" else Column("depth")
+        if feature.dtype == "string":
+            return Column("text", feature.shape)
+        return Column.of(name, feature.shape, np.dtype(feature.dtype))
 
     def _array(self, name: str, values: Sequence[Any]) -> Array:
-        dtype = self._dtypes.get(name)
-        if len(values) and isinstance(values[0], bytes):
-            numeric = dtype not in (None, "string")
-            array = np.frombuffer(b"".join(values), dtype) if numeric else np.array(list(values), dtype=object)
-        else:
+        feature = self._features.get(name)
+        if not len(values) or not isinstance(values[0], bytes):
             array = np.array(values, dtype=np.float32 if len(values) and isinstance(values[0], float) else np.int64)
+        elif feature is None or feature.dtype == "string":
+            array = np.array(list(values), dtype=object)
+        else:
+            array = np.frombuffer(b"".join(self._inflated(name, value) for value in values), feature.dtype)
         return array.reshape(self.size, -1) if array.size and array.size % self.size == 0 else array
+
+    def _inflated(self, name: str, content: bytes) -> bytes:
+        if self._features[name].encoding != "zlib":
+            return content
+        inflater = zlib.decompressobj()
+        values = inflater.decompress(content, MAX_VALUES // max(self.size, 1) * 8)
+        if inflater.unconsumed_tail:
+            raise KinelexError(f"{self.file}: {name!r} is past the limit of {MAX_VALUES:,} values. Leave it out.")
+        return values
 
     def _steps(self) -> dict[str, Any]:
         with Path(self.file).open("rb") as stream:
@@ -51,9 +93,11 @@ class _Episode(Table):
     def read(self, names: Sequence[str]) -> list[Array]:
         return [self._kept[name] if name in self._kept else self._array(name, self._steps()[name]) for name in names]
 
-    def frames(self, camera: str, rows: Array) -> Iterable[Array]:
-        pictures = self._steps()[camera]
-        return (decode_image(pictures[int(row)]) for row in rows)
+    def frames(self, camera: str, rows: Array) -> Iterable[Array | bytes]:
+        stored, shape = self._steps()[camera], self.columns[camera].shape
+        if not shape:
+            return [stored[int(row)] for row in rows]
+        return list(self._array(camera, stored).astype(self._features[camera].dtype).reshape(-1, *shape)[rows])
 
 
 def read(source: Source) -> Recording:
@@ -68,29 +112,31 @@ def read(source: Source) -> Recording:
     shards = lookup("split (--split)", split, splits)
     notes = [f"Read the split {split!r} of: {listing(splits)}. Choose another with --split."] if len(splits) > 1 else []
     features, info = folders[0] / "features.json", folders[0] / "dataset_info.json"
-    dtypes = dict(_dtypes(read_json(features), "", features)) if features.exists() else {}
+    declared = dict(_features(read_json(features), "", features)) if features.exists() else {}
+    described: dict[Any, dict[str, Column]] = {}
     tables = []
     for shard in shards:
         with reading(shard), shard.open("rb") as stream:
             while stream.peek(1):
-                tables.append(_Episode(stream, dtypes))
+                tables.append(_Episode(stream, declared, described))
     listed = [entry for entry in read_json(info).get("splits", []) if entry["name"] == split] if info.exists() else []
     totals = {"episodes": sum(map(int, listed[0].get("shardLengths", [])))} if listed else {}
     return Recording(tables, totals=totals, notes=notes)
 
 
-def _dtypes(feature: dict[str, Any], name: str, file: Path) -> Iterator[tuple[str, str]]:
-    """The declared type of each step feature; "image" for colour pictures."""
+def _features(feature: dict[str, Any], name: str, file: Path) -> Iterator[tuple[str, _Feature]]:
     require_depth(name.count("/"), file)
     if "featuresDict" in feature:
         for key, child in feature["featuresDict"]["features"].items():
-            yield from _dtypes(child, f"{name}/{key}", file)
+            yield from _features(child, f"{name}/{key}", file)
     elif "sequence" in feature:
-        yield from _dtypes(feature["sequence"]["feature"], name, file)
-    elif "image" in feature:
-        yield name.removeprefix("/steps/"), "image"
-    elif feature.get("tensor", {}).get("encoding") == "bytes":
-        yield name.removeprefix("/steps/"), feature["tensor"]["dtype"]
+        yield from _features(feature["sequence"]["feature"], name, file)
+    elif "text" in feature:
+        yield name.removeprefix("/steps/"), _Feature((), "string", "none")
+    elif (details := feature.get("image", feature.get("tensor"))) is not None:
+        shape = tuple(map(int, details.get("shape", {}).get("dimensions", ())))
+        encoding = "image" if "image" in feature else details.get("encoding", "none")
+        yield name.removeprefix("/steps/"), _Feature(shape, details.get("dtype", "uint8"), encoding)
 
 
 def _read_steps(stream: BinaryIO) -> dict[str, Any]:
