@@ -21,6 +21,7 @@ from kinelex.data.table import MAX_DEPTH, Recording
 
 MAX_FILES = 1_000_000
 SPACE_FILES = {f"action_space.{suffix}" for suffix in ("csv", "tsv", "json", "toml")}
+_ZARR_MARKS = (".zgroup", "zarr.json")
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
 _READERS = {  # in the order of preference, for a folder that holds several kinds
     "parquet": (".parquet", ".pq"),
@@ -111,22 +112,25 @@ def _files(root: Path, exclude: Sequence[str]) -> list[Path]:
     """The files and zarr stores at or below `root`, in natural order, without hidden ones."""
     if not root.exists():
         raise KinelexError(f"{root} does not exist. Give a dataset's file or folder, or a Hub name as hf://owner/name.")
-    if root.is_file() or _is_zarr(root):
+    if root.is_file() or any((root / mark).exists() for mark in _ZARR_MARKS):
         return [root]
     found: list[str] = []
     visited = set()
     for folder, folders, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        if len(found) > MAX_FILES or len(Path(folder).relative_to(root).parts) > MAX_DEPTH:
+        if len(found) > MAX_FILES or folder.count(os.sep) - str(root).count(os.sep) > MAX_DEPTH:
             raise KinelexError(
                 f"{root} is past the limit of {MAX_FILES:,} files or {MAX_DEPTH} levels. Name a subfolder."
             )
-        stores = [name for name in folders if _is_zarr(Path(folder, name))]
-        folders[:] = [name for name in folders if name not in stores and not name.startswith((".", "__MACOSX"))]
-        found += [f"{folder}/{name}" for name in names + stores if not name.startswith((".", "~$"))]
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        status = Path(folder).stat()
+        if (place := (status.st_dev, status.st_ino)) in visited:  # a link back
+            folders.clear()
+        elif any(mark in names for mark in _ZARR_MARKS):
+            folders.clear()
+            found.append(folder)
+        else:
+            found += [f"{folder}/{name}" for name in names if not name.startswith((".", "~$"))]
+        visited.add(place)
     for pattern in exclude:
         kept = [file for file in found if not fnmatchcase(file.removeprefix(str(root)), f"*{pattern}*")]
         if len(kept) == len(found):
@@ -150,10 +154,6 @@ def _space_files(root: Path, files: Sequence[Path]) -> list[Path]:
             for inner in store.iterdir()
         ]
     return sorted(file for file in nearby if file.name.lower() in SPACE_FILES and file != root)
-
-
-def _is_zarr(folder: Path) -> bool:
-    return (folder / ".zgroup").exists() or (folder / "zarr.json").exists()
 
 
 def _suffix(file: Path) -> str:

@@ -35,11 +35,12 @@ def read_marks(table: Table, columns: Mapping[str, Array], count: int, *, chosen
     ids, bounds, first, last = [], [], [], []
     for name, stored in columns.items():
         values, word = per_row(stored, count, table.file, name, whole=False), leaf(name)
-        is_flag = len(values) == count and _is_binary(values)
+        is_id = names.EPISODE_ID.fullmatch(word) is not None
+        is_flag = (chosen or not is_id) and len(values) == count and _is_binary(values)
         if len(values) != count:
             if chosen or names.BOUNDS.fullmatch(word):
                 bounds.append(_positions(values, count, table.file, name))
-            elif names.EPISODE_ID.fullmatch(word) and len(values) > max(1, count // 2):
+            elif is_id and len(values) > max(1, count // 2):
                 raise KinelexError(f"{table.file} has {count} actions but {len(values)} values of {name!r}. Trim one.")
         elif is_flag and (names.START_FLAG.fullmatch(word) or "start" in word):
             first.append(values != 0)
@@ -49,7 +50,7 @@ def read_marks(table: Table, columns: Mapping[str, Array], count: int, *, chosen
             (first if values[0] and not values[-1] else last).append(values != 0)
         elif chosen and _restarting(values):
             first.append(values == values[0])
-        elif chosen or names.EPISODE_ID.fullmatch(word):
+        elif chosen or is_id:
             ids.append(_labels(values, table.file, name))
         elif (
             names.BOUNDS.fullmatch(word) and word != "indices" and (found := _try_positions(values, count)) is not None

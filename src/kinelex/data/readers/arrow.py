@@ -72,17 +72,15 @@ class ArrowTable(Table):
                 array = array.cast(pa.float64())
             return as_seconds(np.asarray(array.to_numpy(zero_copy_only=False)))
         present = array.drop_null() if array.null_count else array
-        widths = (
-            np.array([kind.list_size])
-            if isinstance(kind, pa.FixedSizeListType)
-            else np.diff(present.offsets.to_numpy())
-        )
-        if (widths != widths[:1]).any():
-            raise KinelexError(
-                f"{self.file}: the rows of {name!r} differ in width ({listing(np.unique(widths))}). Pad or split them."
-            )
         entries = self._values(name, present.flatten())
-        values = entries.reshape(len(present), widths.max(initial=0), *entries.shape[1:])
+        width = len(entries) // max(len(present), 1)
+        if not isinstance(kind, pa.FixedSizeListType):
+            offsets = present.offsets.to_numpy()
+            if ((widths := offsets[1:] - offsets[:-1]) != width).any():
+                raise KinelexError(
+                    f"{self.file}: the rows of {name!r} differ in width ({listing(np.unique(widths))}). Pad them."
+                )
+        values = entries.reshape(len(present), width, *entries.shape[1:])
         if not array.null_count:
             return values
         filled = np.full((len(array), *values.shape[1:]), np.nan, np.result_type(values, np.float32))

@@ -18,13 +18,14 @@ from kinelex.data import names
 from kinelex.data.arrays import ArrayTable
 from kinelex.data.names import natural
 from kinelex.data.readers import Source
-from kinelex.data.readers.robosuite import controller_space
+from kinelex.data.readers.robosuite import CHECKED_EPISODES, controller_space
 from kinelex.data.table import RATE_NAMES, Recording, one_rate, require_depth, stored_rate
 
 Opener = Callable[[str], h5py.File]
 _EPISODE_GROUP = re.compile(rf"({names.EPISODE_ID.pattern}|run|take)?_?\d+")
 _TASK_SETTINGS = ("lang", "language_instruction", "instruction", "task", "prompt", "env_name", "env_id")
 _JSON_SETTINGS = ("env_info", "env_args", "problem_info", "ep_meta")
+_SETTINGS = {*_TASK_SETTINGS, *_JSON_SETTINGS, *RATE_NAMES, "total", "compress", "macros_image_convention"}
 
 
 class _Dataset:
@@ -70,9 +71,14 @@ class _Episode(_Table):
 
     def __init__(self, first: _Table, group: str) -> None:
         vars(self).update(vars(first), _group=group, whole=True)
+        self._kept: dict[str, Array] = {}
 
     def array(self, name: str) -> Any:
-        return _open(self._opener, self.file, f"{self._group}/{name}")
+        return self._kept[name] if name in self._kept else _open(self._opener, self.file, f"{self._group}/{name}")
+
+    def keep(self, name: str) -> None:
+        """Read an array that will be asked for twice."""
+        (self._kept[name],) = self.read([name])
 
 
 def read(source: Source) -> Recording:
@@ -84,8 +90,9 @@ def read(source: Source) -> Recording:
         with reading(path):
             file = opener(str(path))
             parent, groups = _episode_groups(file)
-            settings = _sidecar(path) | _settings(file.attrs) | _settings(file[parent].attrs)
-            if others := [name for name in (file[parent] if groups else ()) if name not in {*groups, "mask"}]:
+            holder = file[parent]
+            settings = _sidecar(path) | _settings(file.attrs) | _settings(holder.attrs)
+            if others := [name for name in (holder if groups else ()) if name not in {*groups, "mask"}]:
                 notes.append(f"Beside its episodes, {path.name} holds what is not used: {', '.join(others[:8])}.")
             if source.split is not None:
                 chosen = set(lookup("robomimic mask", source.split, file.get("mask", {})).asstr()[()])
@@ -116,7 +123,7 @@ def read(source: Source) -> Recording:
 def _episode_groups(file: h5py.File) -> tuple[str, list[str]]:
     """The group that holds one group an episode, and their names. None means that the file is one table."""
     for parent in "/", *(name for name in file if names.plain(name) in ("data", "episodes", "demos", "trajectories")):
-        holder = file[parent]
+        holder = file if parent == "/" else file[parent]
         if not isinstance(holder, h5py.Group):
             continue
         members = sorted(holder, key=natural)
@@ -138,7 +145,9 @@ def _episodes(path: Path, parent: str, groups: list[str], settings: dict[str, An
         count = h5py.h5g.open(holder.id, name.encode()).get_num_objs()
         if first is None or count != members:
             first, members = _table(path, group, settings, opener), count
-        episodes.append(_Episode(first, group))
+        episodes.append(episode := _Episode(first, group))
+        if len(episodes) <= CHECKED_EPISODES and "controller_configs" in settings and "actions" in episode.columns:
+            episode.keep("actions")
     return episodes
 
 
@@ -165,12 +174,14 @@ def _walk(group: h5py.Group, prefix: str, path: Path) -> Iterator[tuple[str, Any
     for name in group:
         if name == "next_obs":
             yield prefix + name, "it repeats the observations"
-        elif isinstance(group.get(name, getlink=True), h5py.ExternalLink):
+        elif group.id.links.get_info(name.encode()).type == h5py.h5l.TYPE_EXTERNAL:
             yield prefix + name, "it is stored in another file; copy it in with h5repack"
-        elif isinstance(item := group.get(name), h5py.Group):
-            yield from _walk(item, f"{prefix}{name}/", path)
+        elif name.encode() not in group.id:
+            yield prefix + name, "it leads to no array"
+        elif isinstance(item := h5py.h5o.open(group.id, name.encode()), h5py.h5g.GroupID):
+            yield from _walk(h5py.Group(item), f"{prefix}{name}/", path)
         else:
-            yield prefix + name, item if isinstance(item, h5py.Dataset) else "it leads to no array"
+            yield prefix + name, item if isinstance(item, h5py.h5d.DatasetID) else "it is no array"
 
 
 def _open(opener: Opener, path: str, name: str) -> h5py.Dataset:
@@ -189,10 +200,11 @@ def _open(opener: Opener, path: str, name: str) -> h5py.Dataset:
 
 
 def _settings(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Attributes, with those that hold robosuite's, RoboCasa's and LIBERO's JSON spread out."""
+    """The attributes that matter, with those that hold robosuite's, RoboCasa's and LIBERO's JSON spread out."""
     settings: dict[str, Any] = {
-        name: value.decode(errors="replace") if isinstance(value, bytes) else value
-        for name, value in attributes.items()
+        name: value.decode(errors="replace") if isinstance(value := attributes[name], bytes) else value
+        for name in attributes
+        if name.lower() in _SETTINGS
     }
     for name in _JSON_SETTINGS:
         with suppress(KeyError, TypeError, ValueError):  # absent, or some other text

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -26,44 +26,40 @@ class ParquetTable(ArrowTable):
         self._folder = folder
         super().__init__(file)
 
-    def _open(self, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
-        source = self.file if self._folder is None else self._folder.open(self.file)
-        return pq.ParquetFile(source, metadata=metadata, pre_buffer=self._folder is not None)
+    def _open(self, metadata: pq.FileMetaData | None = None) -> pq.ParquetReader:
+        """The file closes with the reader. `ParquetFile` would index every column first, which small files feel."""
+        source = pa.OSFile(self.file) if self._folder is None else self._folder.open(self.file)
+        reader = pq.ParquetReader()
+        reader.open(source, metadata=metadata, pre_buffer=self._folder is not None)
+        return reader
 
     def _schema(self) -> pa.Schema:
-        with self._open() as file:
-            self._metadata, self.size, self._groups = file.metadata, file.metadata.num_rows, range(file.num_row_groups)
-            return file.schema_arrow
+        reader = self._open()
+        self._metadata = reader.metadata
+        self.size, self._groups = self._metadata.num_rows, range(reader.num_row_groups)
+        return reader.schema_arrow
 
     def _load(self, names: Sequence[str], rows: Array | None = None) -> pa.Table:
-        groups = list(self._groups)
+        reader, groups = self._open(self._metadata), list(self._groups)
+        wanted = {part for name in names for part in (name, name.partition("/")[0])}
+        leaves = {i: path for i, path in enumerate(reader.column_paths) if path[0] in wanted}
         if rows is None:
-            self._require_sizes(names)
+            self._require_sizes(names, leaves)
         else:  # only the row groups that hold them
             starts = np.cumsum([0, *(self._metadata.row_group(group).num_rows for group in groups)])
             first, last = np.searchsorted(starts, [rows.min(), rows.max()], side="right") - 1
             groups, rows = groups[first : last + 1], rows - starts[first]
-        with self._open(self._metadata) as file:
-            wanted = {part for name in names for part in (name, name.partition("/")[0])}
-            table = file.read_row_groups(groups, list(wanted), use_threads=self.size > THREADED_ROWS)
+        table = reader.read_row_groups(groups, list(leaves), use_threads=self.size > THREADED_ROWS)
         return table if rows is None else table.take(rows)
 
-    def _require_sizes(self, names: Sequence[str]) -> None:
+    def _require_sizes(self, names: Sequence[str], leaves: Mapping[int, Sequence[str]]) -> None:
         """A tiny file can spell a vast column. Only the footer's count of values tells, since lists have no shape."""
         require_size([self.size], self.file, names[0])
         for name in names:
             if self.columns[name].shape and self.size:
-                leaf = self._leaf(name)
+                leaf = next(i for i, path in leaves.items() if "/".join(path).startswith(f"{name}/"))
                 values = sum(self._metadata.row_group(group).column(leaf).num_values for group in self._groups)
                 require_size([self.size, -(-values // self.size)], self.file, name)
-
-    def _leaf(self, name: str) -> int:
-        paths = (self._metadata.schema.column(i).path for i in range(self._metadata.num_columns))
-        return next(
-            i
-            for i, path in enumerate(paths)
-            if re.fullmatch(rf"{re.escape(name).replace('/', '[./]')}(\.\w+\.\w+)+", path)
-        )
 
     def pieces(self, size: int) -> Sequence[Table]:
         step, pieces = max(1, size * len(self._groups) // max(self.size, 1)), []

@@ -69,7 +69,7 @@ class _Episode(Table):
     def _array(self, name: str, values: Sequence[Any]) -> Array:
         feature = self._features.get(name)
         if not len(values) or not isinstance(values[0], bytes):
-            array = np.array(values, dtype=np.float32 if len(values) and isinstance(values[0], float) else np.int64)
+            array = np.array(values[:], np.float32 if len(values) and isinstance(values[0], float) else np.int64)
         elif feature is None or feature.dtype == "string":
             array = np.array(list(values), dtype=object)
         else:
