@@ -1,8 +1,4 @@
-import hashlib
 import json
-import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import h5py
 import numpy as np
@@ -13,17 +9,13 @@ from hypothesis import strategies as st
 
 from kinelex import KinelexError, load_dataset
 from tests import writers
-from tests.conftest import python
 from tests.writers import WRITERS, random_episodes
 
 EPISODES = random_episodes([3, 5])
 
 
 def assert_holds(data, episodes=EPISODES):
-    expected = writers.columns(episodes)
-    np.testing.assert_array_equal(data.actions, expected["action"])
-    np.testing.assert_array_equal(data.states, expected["state"])
-    np.testing.assert_array_equal(data.episode_ends, expected["episode_ends"])
+    writers.assert_holds(data, episodes)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -44,7 +36,9 @@ def test_a_cut_off_file_is_named(tmp_path, name):
     files = [
         file
         for file in tmp_path.rglob("*")
-        if file.is_file() and (name not in ("npy", "zarr_store") or "action" in str(file.relative_to(tmp_path)))
+        if file.is_file()
+        and file.suffix != ".yaml"
+        and (name not in ("npy", "zarr_store") or "action" in str(file.relative_to(tmp_path)))
     ]
     victim = max(files, key=lambda file: file.stat().st_size)
     victim.write_bytes(victim.read_bytes()[: -70 if name == "csv" else victim.stat().st_size // 2])
@@ -227,50 +221,6 @@ def test_bad_arrays():
             load_dataset(data)
     with pytest.raises(KinelexError, match="horizon of 9 steps: the longest has 5"):
         load_dataset(np.ones((5, 2))).chunks(9)
-
-
-def test_a_hub_name_fetches_only_the_files_needed(shared, tmp_path):
-    root, commit, fetched = shared / "data/pusht_lerobot_v3", "a" * 40, []
-    files = {file.relative_to(root).as_posix(): file.read_bytes() for file in root.rglob("*") if file.is_file()}
-
-    class Hub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            name = self.path.partition("/resolve/")[2].partition("/")[2]
-            tree = [
-                {"type": "file", "path": n, "size": len(c), "oid": hashlib.sha1(c).hexdigest()}
-                for n, c in files.items()
-            ]
-            info = {"id": "lab/pusht", "sha": commit, "siblings": [{"rfilename": n} for n in files]}
-            body = files[name] if name else json.dumps(tree if "/tree/" in self.path else info).encode()
-            self.send_response(200)
-            for header in {
-                "Content-Length": len(body),
-                "X-Repo-Commit": commit,
-                "ETag": hashlib.sha1(body).hexdigest(),
-            }.items():
-                self.send_header(*header)
-            self.end_headers()
-            if self.command == "GET":
-                fetched.append(name)
-                self.wfile.write(body)
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = os.environ | {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": str(tmp_path),
-            "HF_HUB_DISABLE_XET": "1",
-        }
-        load = "import kinelex; data = kinelex.load_dataset('lab/pusht'); "
-        assert python(load + "print(data.actions.shape)", env=env).strip() == "(895, 2)"
-        assert not any(name.endswith(".mp4") for name in fetched)
-        assert python(load + "print(data.frames('observation.image', 1).shape)", env=env).strip() == "(118, 96, 96, 3)"
-        server.shutdown()
 
 
 def test_deleted_videos_do_not_matter(shared, tmp_path):

@@ -9,6 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
+from rosbags import rosbag2
+from rosbags.typesys import Stores, get_typestore
+
+ROS = get_typestore(Stores.ROS2_JAZZY)
 
 
 def table(episodes, first=0):
@@ -77,12 +81,8 @@ def columns(episodes):
 
 
 def zarr_store(folder, episodes):
-    root = zarr.open_group(folder / "replay.zarr", mode="w", zarr_format=2)
-    for name, values in columns(episodes).items():
-        root.create_array(
-            ("meta/" if name == "episode_ends" else "data/") + name, data=values, config={"write_empty_chunks": True}
-        )
-    return folder / "replay.zarr"
+    groups = {"action": "data", "state": "data", "episode_ends": "meta"}
+    return zarr_arrays(folder / "replay.zarr", {f"{groups[k]}/{k}": v for k, v in columns(episodes).items()})
 
 
 def npz(folder, episodes):
@@ -107,11 +107,15 @@ def csv(folder, episodes):
     return folder / "log.csv"
 
 
+def _varint(number):
+    low = b""
+    while number > 127:
+        number, low = number >> 7, low + bytes([number & 127 | 128])
+    return low + bytes([number])
+
+
 def _field(number, content):
-    size, length = len(content), b""
-    while size > 127:
-        size, length = size >> 7, length + bytes([size & 127 | 128])
-    return bytes([number << 3 | 2]) + length + bytes([size]) + content
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
 
 
 def _checked(content):
@@ -119,26 +123,107 @@ def _checked(content):
     return content + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
 
 
-def rlds(folder, episodes):
-    """With a nested action."""
+def _feature(values):
+    if isinstance(values[0], bytes):
+        return _field(1, b"".join(_field(1, value) for value in values))
+    values = np.asarray(values)
+    if values.dtype.kind == "f":
+        return _field(2, _field(1, values.astype("<f4").tobytes()))
+    return _field(3, _field(1, b"".join(map(_varint, values.ravel().tolist()))))
+
+
+def tfrecords(folder, episodes, features=None):
+    """`episodes` are dictionaries of step columns. `features` gives what features.json says of them."""
     records = b""
-    for actions, states in episodes:
-        floats = {"action/arm": actions[:, :-1], "action/gripper": actions[:, -1], "observation/state": states}
-        features = {name: _field(2, _field(1, values.astype("<f4").tobytes())) for name, values in floats.items()}
-        features["is_first"] = _field(3, _field(1, b"\1" + b"\0" * (len(actions) - 1)))
-        record = _field(
-            1, b"".join(_field(1, _field(1, f"steps/{k}".encode()) + _field(2, v)) for k, v in features.items())
-        )
+    for steps in episodes:
+        steps = {"is_first": np.arange(len(next(iter(steps.values())))) == 0} | steps
+        entries = (_field(1, f"steps/{k}".encode()) + _field(2, _feature(v)) for k, v in steps.items())
+        record = _field(1, b"".join(_field(1, entry) for entry in entries))
         records += _checked(struct.pack("<Q", len(record))) + _checked(record)
     (folder / "arm-train.tfrecord-00000-of-00001").write_bytes(records)
+    if features:
+        steps = {"sequence": {"feature": {"featuresDict": {"features": features}}}}
+        (folder / "features.json").write_text(json.dumps({"featuresDict": {"features": {"steps": steps}}}))
+    return folder
+
+
+def rlds(folder, episodes):
+    """With a nested action."""
+    steps = [{"action/arm": a[:, :-1], "action/gripper": a[:, -1], "observation/state": s} for a, s in episodes]
+    return tfrecords(folder, steps)
+
+
+def hdf5(path, arrays, **attributes):
+    with h5py.File(path, "w", track_order=True) as file:
+        file.update(arrays)
+        file.attrs.update(attributes)
+    return path
+
+
+def zarr_arrays(path, arrays):
+    root = zarr.open_group(path, mode="w", zarr_format=2)
+    for name, values in arrays.items():
+        root.create_array(name, data=np.asarray(values), config={"write_empty_chunks": True})
+    return path
+
+
+def text(path, columns):
+    rows = zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)
+    path.write_text("".join(",".join(map(str, row)) + "\n" for row in [columns, *rows]))
+    return path
+
+
+def message(kind, **fields):
+    return ROS.types[kind.replace("/", "/msg/")](**fields)
+
+
+def stamped(kind, **fields):
+    stamp = message("builtin_interfaces/Time", sec=0, nanosec=0)
+    return message(kind, header=message("std_msgs/Header", stamp=stamp, frame_id=""), **fields)
+
+
+def joints(names, positions):
+    none = np.zeros(0)
+    return stamped(
+        "sensor_msgs/JointState", name=names, position=np.array(positions, float), velocity=none, effort=none
+    )
+
+
+def bag(path, topics, storage="MCAP"):
+    """`topics` gives each one's messages, as pairs of seconds and a message."""
+    with rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[storage]) as writer:
+        for topic, messages in topics.items():
+            connection = writer.add_connection(topic, messages[0][1].__msgtype__, typestore=ROS)
+            for seconds, content in messages:
+                writer.write(connection, round(seconds * 1e9), ROS.serialize_cdr(content, content.__msgtype__))
+    return path
+
+
+def ros(folder, episodes, storage="MCAP"):
+    """One bag an episode. Each state arrives just before its command."""
+    for i, (actions, states) in enumerate(episodes):
+        topics = {
+            topic: [(1 + t / 10 + lag, joints([f"j{j}" for j in range(len(row))], row)) for t, row in enumerate(rows)]
+            for topic, rows, lag in [("/joint_commands", actions, 0.01), ("/joint_states", states, 0)]
+        }
+        bag(folder / f"episode_{i}", topics, storage)
     return folder
 
 
 WRITERS = {
     **{v: lambda folder, episodes, v=v: lerobot(folder, episodes, v) for v in ("v1.6", "v2.0", "v2.1", "v3.0")},
     **{writer.__name__: writer for writer in (parquet, arrow, aloha, robomimic, zarr_store, npz, npy, csv, rlds)},
+    "mcap": ros,
+    "db3": lambda folder, episodes: ros(folder, episodes, "SQLITE3"),
     "memory": lambda _, episodes: [{"action": actions, "state": states} for actions, states in episodes],
 }
+
+
+def assert_holds(data, episodes):
+    expected = columns(episodes)
+    np.testing.assert_array_equal(data.actions, expected["action"])
+    np.testing.assert_array_equal(data.states, expected["state"])
+    np.testing.assert_array_equal(data.episode_ends, expected["episode_ends"])
 
 
 def random_episodes(lengths, dims=3, seed=0):

@@ -138,6 +138,12 @@ def _in_order(family: list[str]) -> list[str]:
     return [members[stem].pop() for stem in stems]
 
 
+def _without_strangers(family: list[str]) -> list[str]:
+    """Among action_0, action_1, ..., a part with a name of its own surely belongs only if it is a gripper."""
+    numbered = {name for name in family if names.NUMBERED_PART.fullmatch(plain(name))}
+    return [name for name in family if not numbered or name in numbered or names.GRIPPER.search(plain(name))]
+
+
 def _first(candidates: Sequence[str], pattern: re.Pattern[str]) -> list[str]:
     """Of several that match, the longest name is the most explicit: `timestamp` before `t`."""
     return sorted((name for name in candidates if pattern.fullmatch(plain(name))), key=len, reverse=True)[:1]
@@ -146,12 +152,14 @@ def _first(candidates: Sequence[str], pattern: re.Pattern[str]) -> list[str]:
 def _usual_action(table: Table) -> list[str]:
     columns = table.columns
     usual = [name for name in columns if plain(name) in names.ACTION]
-    family = [
-        name
-        for name in columns
-        if names.ACTION_PART.fullmatch(word := plain(name))
-        and not (names.ABOUT_VALUES.fullmatch(word) or names.DOUBTFUL_PART.fullmatch(word))
-    ]
+    family = _without_strangers(
+        [
+            name
+            for name in columns
+            if names.ACTION_PART.fullmatch(word := plain(name))
+            and not (names.ABOUT_VALUES.fullmatch(word) or names.DOUBTFUL_PART.fullmatch(word))
+        ]
+    )
     # Parts are single numbers, or the members of one group, unless a member calls itself a whole action.
     grouped = all("/" in name and "action" not in leaf(name) for name in family)
     if len(usual) == 1:
@@ -177,7 +185,8 @@ def _usual_state(columns: Columns) -> list[str]:
     if sensors := [name for name in vectors if name.startswith("obs/")]:  # robomimic's `states` is the simulator's own
         return sensors
     usual = [name for candidate in names.STATE for name in vectors if vectors[name] == candidate][:1]
-    family = usual or _in_order([name for name in vectors if names.STATE_PART.fullmatch(vectors[name])])
+    parts = [name for name in vectors if names.STATE_PART.fullmatch(vectors[name])]
+    family = usual or _in_order(_without_strangers(parts))
     beside = [name for name in vectors if names.BESIDE_STATE.fullmatch(vectors[name]) and name not in family]
     return family + beside or [name for name in vectors if names.SENSOR.fullmatch(name)]
 

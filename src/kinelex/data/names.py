@@ -31,7 +31,11 @@ ABOUT_VALUES = re.compile(
 """Says something about an action or a state, and is no part of one."""
 COMMAND = re.compile(r"(.+_)?(actions?|cmd|commands?|commanded|ctrl)(_.+|\d+)?|.*joint_trajectory|gripper|grip|jaw")
 NOT_A_COMMAND = re.compile(r"(obs|observations?|next|prev|previous|last|annotation|infos?|meta|metadata|env)_.*")
-DOUBTFUL_PART = re.compile(r"actions?_(index|idx|id|t|min|max|low|high|scale|step|count)")
+DOUBTFUL_PART = re.compile(
+    r"actions?_(index|idx|id|t|dt|min|max|low|high|scale|step|count|mode|latency|delay|noise|norm|repeat)"
+)
+NUMBERED_PART = re.compile(r"(actions?|(observations?_)?states?)_?\d+")
+GRIPPER = re.compile(r"grip|jaw|finger|hand")
 
 _EPISODE = r"(episode|ep|demo|demonstration|traj|trajectory|trial|rollout)s?"
 EPISODE_ID = re.compile(rf"{_EPISODE}_?(index|idx|ids?|number|num|no|nr|name)?")

@@ -164,11 +164,18 @@ def pooled(blocks: Sequence[Block], what: str) -> Block:
 
 
 def seconds(table: Table, column: str, values: Array, count: int) -> Array | None:
-    """A clock column (rows,) in seconds; `None` if it does not have one value a row."""
+    """A clock column (rows,) in seconds; `None` if it does not have one value a row.
+
+    The time of the action alone, such as `action_time`, may be a duration. It is a clock only if it ticks evenly.
+    """
     if values.size not in (count, count + 1):
         return None
     unit = 1.0 if table.columns[column].kind == "time" else names.seconds_per_tick(column)
-    return np.asarray(per_row(values, count, table.file, column).astype(np.float64) * unit)
+    times = np.asarray(per_row(values, count, table.file, column).astype(np.float64) * unit)
+    if count > 1 and names.OWN_TIME.fullmatch(names.plain(column)):
+        tick = np.median(steps := np.diff(times))
+        return times if np.mean(abs(steps - tick) < tick / 2) >= 0.8 else None
+    return times
 
 
 def _text(row: Array, file: str) -> str | None:

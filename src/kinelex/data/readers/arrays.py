@@ -16,9 +16,8 @@ from kinelex.data.readers import Source
 from kinelex.data.table import RATE_NAMES, Recording, one_rate, require_size, stored_rate
 
 PICKLED = "it holds pickled objects, and loading them can run code; save plain numeric arrays"
-_ROLE_AT_END = re.compile(
-    r"(.+?)[-_. ](actions?|states?|obs|observations?|qpos|rewards?|dones?|images?|timestamps?)", re.I
-)
+_ROLE = re.compile(r"actions?|states?|obs|observations?|qpos|rewards?|dones?|images?|timestamps?", re.I)
+_ROLE_AT_END = re.compile(rf"(.+?)[-_. ]({_ROLE.pattern})", re.I)
 _NUMBER = re.compile(
     r"(?:(?:episode|ep|demo|traj|trajectory|trial|rollout|run)[-_. ]?)?(?<![a-z])(\d+)|(?<=[a-z])(\d+)$", re.I
 )
@@ -81,7 +80,7 @@ def _members(file: Path) -> dict[str, Any]:
 
 
 def _episodes_and_columns(files: Sequence[Path]) -> list[tuple[str, str]]:
-    """What each .npy file is: one column, as in ep3/states.npy or ep3_states.npy, or the actions of one episode."""
+    """What each .npy file is: one column, as ep3/states.npy, ep3_states.npy or states/3.npy, or an episode."""
     places = [_place(file) for file in files]
     words = {names.plain(column) for _, column in places}
     named = any(
@@ -105,9 +104,11 @@ def _episodes_and_columns(files: Sequence[Path]) -> list[tuple[str, str]]:
 
 def _place(file: Path) -> tuple[str, str]:
     """The episode and the column that a file's folder and name spell."""
+    numbers = "_".join(match[0] for match in _NUMBER.finditer(file.stem))
+    if numbers and _ROLE.fullmatch(file.parent.name):
+        return str(file.parent.parent / numbers), file.parent.name
     if re.search(r"\d|ep|demo", file.stem) and (match := _ROLE_AT_END.fullmatch(file.stem)):
         return str(file.parent / match[1]), match[2]
-    numbers = "_".join(match[0] for match in _NUMBER.finditer(file.stem))
     return str(file.parent / numbers), _NUMBER.sub("", file.stem).strip("-_. ")
 
 
