@@ -13,10 +13,25 @@ from kinelex import KinelexError, load_dataset
 from tests import writers
 from tests.writers import assert_holds, random_episodes
 
-EXTRA_NAMES = (
-    "reward success battery operator_id torque next_obs action_timestamp action_is_pad gripper base_cmd action_extra "
-    "prev_action run_id segment camera_exposure state_timestamp index"
-).split()
+EXTRA_NAMES = [
+    "reward",
+    "success",
+    "battery",
+    "operator_id",
+    "torque",
+    "next_obs",
+    "action_timestamp",
+    "action_is_pad",
+    "gripper",
+    "base_cmd",
+    "action_extra",
+    "prev_action",
+    "run_id",
+    "segment",
+    "camera_exposure",
+    "state_timestamp",
+    "index",
+]
 EXTRA_VALUES = {
     "noise": lambda rng, n: rng.normal(size=n),
     "constant": lambda _, n: np.full(n, 3),
@@ -162,8 +177,8 @@ def assert_same_or_refused(folder, episodes, extras):
         _ = data.states
     except KinelexError as error:
         named = [name for name in extras if name in str(error)]
-        assert named, error  # noqa: PT017
-        assert "--action" in str(error) or "--episode-column" in str(error)  # noqa: PT017
+        assert named, error
+        assert "--action" in str(error) or "--episode-column" in str(error)
     else:
         assert_holds(data, episodes)
         assert set(extras) <= {name.lstrip("/") for name in data.columns}

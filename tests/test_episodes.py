@@ -39,6 +39,11 @@ def log(**marks):
         {"episode": IDS % 2, "time": FRAMES / 10},
         {"episode": IDS % 2, "frame": FRAMES},
         {"episode": IDS % 2},
+        {"episode_length": np.repeat(LENGTHS, LENGTHS)},
+        {"elapsed": FRAMES / 10},
+        {"recv_time": 1.7e9 + np.arange(22) / 10 + 58 * IDS},
+        {"stamp": 17 * 10**17 + np.arange(22) * 10**8 + 58 * 10**9 * IDS},
+        {"episode": 0 * IDS, "frame": np.arange(22), "time": FRAMES / 10},
     ],
     ids=lambda marks: "+".join(marks),
 )
@@ -63,13 +68,51 @@ def test_shuffled_rows_that_could_be_either_demonstrations_are_refused():
         load_dataset({name: values[order] for name, values in log(episode=IDS % 2, time=FRAMES / 10).items()})
 
 
-@pytest.mark.parametrize("marks", [{"take": IDS}, {"batch": IDS}, {"reset": FRAMES == 0}, {"cuts": ENDS}])
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"take": IDS},
+        {"batch": IDS},
+        {"reset": FRAMES == 0},
+        {"cuts": ENDS},
+        {"ep_ranges": np.stack([ENDS - LENGTHS, ENDS], 1)},
+    ],
+)
 def test_a_column_that_may_mark_episodes_is_asked_about(marks):
     (name,) = marks
     with pytest.raises(KinelexError, match=f"'{name}' looks as if it marks episodes.*--episode-column"):
         load_dataset(log(**marks))
     assert_holds(load_dataset(log(**marks), episode_column=name), EPISODES)
     assert load_dataset(log(**marks), episode_column="").episode_ends.tolist() == [22]
+
+
+@pytest.mark.parametrize("other", [{"done": LAST}, {"session": IDS}])
+def test_ids_that_another_column_contradicts_are_asked_about(other):
+    arrays, both = log(episode=IDS // 2, **other), ",".join(["episode", *other])
+    with pytest.raises(KinelexError, match=f"--episode-column '{both}' if it does, or --episode-column 'episode'"):
+        load_dataset(arrays)
+    assert_holds(load_dataset(arrays, episode_column=both), EPISODES)
+
+
+@pytest.mark.parametrize("suffix", ["h5", "npz", "zarr"])
+@pytest.mark.parametrize(
+    "template", ["ep{i}/{role}", "pick/run_{i}/{role}", "ep{i}_{role}", "{role}/ep_{i}", "{role}/{i}"]
+)
+def test_groups_in_a_file_are_episodes(tmp_path, suffix, template):
+    arrays = {
+        template.format(i=i, role=role): values
+        for i, episode in enumerate(EPISODES)
+        for role, values in zip(["actions", "states"], episode, strict=True)
+    }
+    write = {"h5": writers.hdf5, "zarr": writers.zarr_arrays, "npz": lambda path, arrays: np.savez(path, **arrays)}
+    write[suffix](tmp_path / f"log.{suffix}", arrays)
+    assert_holds(load_dataset(tmp_path), EPISODES)
+
+
+@pytest.mark.parametrize("names", [("actions/0", "actions/1"), ("left/action", "right/action")])
+def test_groups_that_could_be_two_arms_are_not_taken_for_episodes(names):
+    with pytest.raises(KinelexError, match="Cannot tell which column"):
+        load_dataset(dict.fromkeys(names, ACTIONS))
 
 
 def test_a_final_observation_has_no_action():

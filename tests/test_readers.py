@@ -162,6 +162,7 @@ def test_csv_as_people_save_it(tmp_path, save):
         ("action_0,action_1\n0,5,1,5", "semicolons"),
         ("action_0,action_1\n1,\n2,3", "NaN at episode 0, frame 0"),
         ("time,action_0\n0,1\n20,2\n40,3", "50 Hz if milliseconds"),
+        ("time,action_0\ninf,1\n0.1,2\n0.2,3", "infinite"),
         ("1,2\n3,4", "no header"),
         ("action_0,action_1\n", "empty"),
     ],

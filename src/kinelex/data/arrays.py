@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError
+from kinelex.base.errors import KinelexError, listing
 from kinelex.data import names
+from kinelex.data.groups import by_episode
 from kinelex.data.table import Column, Table, as_seconds, require_size
 
 BLOCK_VALUES = 16_000_000
@@ -23,12 +24,13 @@ def describe(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Column:
 class ArrayTable(Table):
     """`arrays` have `shape` and `dtype`, and give their values when sliced."""
 
-    def __init__(self, file: str, arrays: Mapping[str, Any], unusable: Mapping[str, str] | None = None) -> None:
-        """`unusable` holds the other arrays, each with its problem."""
-        self.file = file
-        self._arrays = _end_to_end(arrays, file)
+    def __init__(self, file: str, arrays: Mapping[str, Any], *, whole: bool = False) -> None:
+        """In place of an array that cannot be used stands a text that says why."""
+        self.file, self.whole = file, whole
+        problems = {name: problem for name, problem in arrays.items() if isinstance(problem, str)}
+        self._arrays = _end_to_end({name: array for name, array in arrays.items() if name not in problems}, file)
         self.columns = {name: describe(name, array.shape, array.dtype) for name, array in self._arrays.items()}
-        self.columns |= {name: Column("other", (), problem) for name, problem in (unusable or {}).items()}
+        self.columns |= {name: Column("other", (), problem) for name, problem in problems.items()}
         self.size = max((array.shape[0] for array in self._arrays.values() if array.shape), default=0)
 
     def array(self, name: str) -> Any:
@@ -50,6 +52,15 @@ class ArrayTable(Table):
         for block in np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1):
             for stored in array[block.min() : block.max() + 1][block - block.min()]:
                 yield stored if np.ndim(stored) >= 2 else bytes(stored)
+
+
+def array_tables(file: str, arrays: Mapping[str, Any], notes: list[str]) -> list[ArrayTable]:
+    """One table for each episode that the names tell apart, or else one for all."""
+    episodes = by_episode(arrays)
+    used = {id(array) for own in episodes.values() for array in own.values()}
+    if episodes and (others := [name for name, array in arrays.items() if id(array) not in used]):
+        notes.append(f"Beside its episodes, {file} holds what is not used: {listing(others, 8)}.")
+    return [ArrayTable(file, own, whole=True) for own in episodes.values()] or [ArrayTable(file, arrays)]
 
 
 class _Stacked:

@@ -23,7 +23,8 @@ def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset
     if not tables:
         raise KinelexError(f"{name} is empty: it holds no episodes.")
     roles = _assign(recording, choices)
-    blocks, marks = zip(*(_read(table, own, choices) for table, own in zip(tables, roles, strict=True)), strict=True)
+    pairs = zip(tables, roles, strict=True)
+    blocks, marks = zip(*(_read(table, own, choices, recording.even_clock) for table, own in pairs), strict=True)
     counts = [len(block.values) for block in blocks]
     notes += [f"{table.file} has no rows." for table, count in zip(tables, counts, strict=True) if not count]
     if not any(counts):
@@ -112,9 +113,9 @@ def _assign(recording: Recording, choices: Choices) -> list[Roles]:
     return roles
 
 
-def _read(table: Table, roles: Roles, choices: Choices) -> tuple[Block, Marks]:
+def _read(table: Table, roles: Roles, choices: Choices, even_clock: bool) -> tuple[Block, Marks]:
     """The actions and all that marks their episodes, in one pass."""
-    clock = [] if roles.marks and roles.frame else roles.time  # numbered frames leave it nothing to add
+    clock = [] if even_clock and roles.frame else roles.time
     wanted = list(dict.fromkeys([*roles.action, *roles.marks, *roles.frame, *clock]))
     with reading(table.file):
         table.align(roles.action, [*roles.state, *roles.marks, *roles.cameras])
@@ -149,7 +150,8 @@ def _joined(marks: Sequence[Marks], counts: Sequence[int]) -> Marks:
 def _require_no_other_marks(rows: Rows, marks: Sequence[Marks]) -> None:
     alone = len({table.file for table in rows.tables}) == 1
     for i, (table, own) in enumerate(zip(rows.tables, marks, strict=True)):
-        if rows.counts[i] and not table.whole and own.ids is None and own.first is None and own.last is None:
+        numbered = own.ids is not None and own.frames is not None
+        if rows.counts[i] and not table.whole and not numbered:
             starts = np.append(0, rows.ends_in(i)[:-1])
             with reading(table.file):
                 require_no_other_mark(table, rows.roles[i], starts, rows.counts[i], alone=alone)

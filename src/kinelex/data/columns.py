@@ -94,7 +94,7 @@ def assign_roles(table: Table, choices: Choices, defaults: Mapping[str, Sequence
         state=state,
         marks=_usual_marks(free, scalars, table.whole) if marks is None else marks,
         frame=_first(counters, names.FRAME),
-        time=_first(clocks, names.TIME) or _first(clocks, names.OWN_TIME),
+        time=_first(clocks, names.TIME) or _first(clocks, names.LIKELY_TIME) or _first(clocks, names.OTHER_TIME),
         task=given("task", None) or _usual_task(free),
         cameras=[name for name, column in free.items() if column.kind in ("picture", "video")],
     )
@@ -161,7 +161,7 @@ def _usual_action(table: Table) -> list[str]:
         ]
     )
     # Parts are single numbers, or the members of one group, unless a member calls itself a whole action.
-    grouped = all("/" in name and "action" not in leaf(name) for name in family)
+    grouped = all("/" in name and not re.search(r"action|^\d+$", leaf(name)) for name in family)
     if len(usual) == 1:
         return usual
     if not usual and family and (len(family) == 1 or grouped or all(columns[name].is_scalar for name in family)):

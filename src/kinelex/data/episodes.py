@@ -4,13 +4,11 @@ import numpy as np
 
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import KinelexError
-from kinelex.data.marks import Marks
+from kinelex.data.marks import JITTER_TICKS, Marks
 
 MAX_FPS = 5000
 PAUSE_SECONDS, PAUSE_TICKS = 2.0, 20
 """A gap in the clock that is longer than both ends an episode."""
-JITTER_TICKS = 3
-"""A clock that falls back by more than this, or to its very start, has restarted."""
 SORTED = "The rows were out of order, and were sorted by episode and frame."
 
 
@@ -19,6 +17,8 @@ def find_episodes(tables: Array, marks: Marks, where: str, notes: list[str]) -> 
 
     `tables` (rows,) numbers the file or group that each row came from.
     """
+    if any(clock is not None and np.isinf(clock).any() for clock in (marks.frames, marks.times)):
+        raise KinelexError(f"The clock of {where} has an infinite value. Correct it, or leave that cell empty.")
     if marks.ids is not None and marks.ids.dtype.kind not in "iub":
         _, firsts, codes = np.unique(marks.ids, return_index=True, return_inverse=True)
         marks = marks._replace(ids=codes if marks.ids.dtype.kind == "f" else firsts[codes])

@@ -1,7 +1,7 @@
 """Whatever marks episodes in one table, as one value a row."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from kinelex.data.columns import Roles
 from kinelex.data.dataset import checked_ends
 from kinelex.data.names import leaf, plain
 from kinelex.data.table import Table
+
+JITTER_TICKS = 3
+"""A clock that falls back by more than this, or to its very start, has restarted."""
 
 
 class Marks(NamedTuple):
@@ -34,7 +37,7 @@ def read_marks(table: Table, columns: Mapping[str, Array], count: int, *, chosen
     """Tell ids, flags and bounds apart. `chosen` columns were named by the user, so their values decide."""
     ids, bounds, first, last = [], [], [], []
     for name, stored in columns.items():
-        values, word = per_row(stored, count, table.file, name, whole=False), leaf(name)
+        values, word = per_row(_starts_of_ranges(stored), count, table.file, name, whole=False), leaf(name)
         is_id = names.EPISODE_ID.fullmatch(word) is not None
         is_flag = (chosen or not is_id) and len(values) == count and _is_binary(values)
         if len(values) != count:
@@ -48,6 +51,8 @@ def read_marks(table: Table, columns: Mapping[str, Array], count: int, *, chosen
             last.append(values != 0)
         elif is_flag and chosen and _isolated(values):
             (first if values[0] and not values[-1] else last).append(values != 0)
+        elif names.LENGTHS.fullmatch(word) and (found := _repeated_lengths(values)) is not None:
+            bounds.append(found)
         elif chosen and _restarting(values):
             first.append(values == values[0])
         elif chosen or is_id:
@@ -56,8 +61,9 @@ def read_marks(table: Table, columns: Mapping[str, Array], count: int, *, chosen
             names.BOUNDS.fullmatch(word) and word != "indices" and (found := _try_positions(values, count)) is not None
         ):
             bounds.append(found)
-    if ids or bounds:
-        return Marks(ids=_combined(ids + bounds))
+    labels = _combined(ids + bounds) if ids or bounds else None
+    if labels is not None and not chosen:
+        return Marks(labels)
     ends = np.any(last, 0) if last else None
     if ends is not None and not chosen and (ends[:-2] & ends[1:-1] & ~ends[2:]).any():
         raise KinelexError(
@@ -66,7 +72,7 @@ def read_marks(table: Table, columns: Mapping[str, Array], count: int, *, chosen
         )
     if ends is not None:
         ends[:-1] &= ~ends[1:]
-    return Marks(first=np.any(first, 0) if first else None, last=ends)
+    return Marks(labels, np.any(first, 0) if first else None, ends)
 
 
 def per_row(values: Array, count: int, file: str, name: str, *, whole: bool = True) -> Array:
@@ -79,36 +85,62 @@ def per_row(values: Array, count: int, file: str, name: str, *, whole: bool = Tr
     return values[:count] if len(values) == count + 1 else values
 
 
+def ticks_evenly(values: Array) -> bool:
+    """Whether four steps in five are about the same, and forwards."""
+    steps = np.diff(values.astype(np.float64))
+    return not len(steps) or bool(np.mean(abs(steps - (tick := np.median(steps))) < tick / 2) >= 0.8)
+
+
 def require_no_other_mark(table: Table, roles: Roles, starts: Array, count: int, *, alone: bool) -> None:
     """Refuse an unused column that would cut the table elsewhere than at `starts`.
 
-    Any column may do so in a table that is `alone` and uncut. Otherwise its name must hint at it.
+    Any column may do so in a table that is `alone` and uncut. Otherwise its name must hint at it, and more plainly if
+    the table has marks.
     """
     for name in roles.unused(table.columns):
         column, word = table.columns[name], plain(name)
-        hinted = names.MAY_MARK.search(word) is not None
-        suspect = hinted or (alone and len(starts) == 1 and not names.OUTCOME.search(word))
-        if suspect and column.kind in ("number", "text") and column.is_scalar and table.length(name):
+        is_flag = names.END_FLAG.fullmatch(word) or names.START_FLAG.fullmatch(word)
+        hinted = bool(is_flag or (names.LIKELY_MARK if roles.marks else names.MAY_MARK).search(word))
+        suspect = hinted or (alone and len(starts) == 1 and not roles.marks and not names.OUTCOME.search(word))
+        shaped = column.is_scalar or (hinted and column.shape == (2,))
+        if suspect and shaped and column.kind in ("number", "text") and table.length(name):
             try:
-                values = table.read([name])[0].ravel()
+                values = _starts_of_ranges(table.read([name])[0])
             except KinelexError:  # a column that is not needed need not be tidy
                 continue
-            if not np.isin(_implied_starts(values, count, hinted), starts).all():
-                _refuse(table, name)
+            if values.size != len(values) or (is_flag and not _isolated(values.ravel())):
+                continue
+            if not np.isin(_implied_starts(values.ravel(), count, hinted), starts).all():
+                raise KinelexError(
+                    f"{table.file}: the column {name!r} looks as if it marks episodes. Give --episode-column "
+                    f"'{','.join([*roles.marks, name])}' if it does, or --episode-column '{','.join(roles.marks)}' if "
+                    "not (episode_column= in Python)."
+                )
 
 
-def _refuse(table: Table, name: str) -> NoReturn:
-    raise KinelexError(
-        f"{table.file}: the column {name!r} looks as if it marks episodes. Give --episode-column '{name}' if it does, "
-        "or --episode-column '' if no column does (episode_column= in Python)."
-    )
+def _starts_of_ranges(values: Array) -> Array:
+    """Pairs of a first and a last row give the first. Other values stay as they are."""
+    if values.shape[1:] == (2,) and values.dtype.kind in "iu" and np.isin(values[1:, 0] - values[:-1, 1], (0, 1)).all():
+        return values[:, 0]
+    return values
+
+
+def _repeated_lengths(values: Array) -> Array | None:
+    """Each row's episode, if each row holds the length of its episode."""
+    starts = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+    runs, lengths = np.diff(starts, append=len(values)), values[starts]
+    if values.dtype.kind not in "fiu" or not (lengths >= 1).all() or (runs % lengths).any():
+        return None
+    return _try_positions(lengths.repeat((runs // lengths).astype(np.int64)), len(values), "lengths")
 
 
 def _implied_starts(values: Array, count: int, hinted: bool) -> Array:
     """Where episodes would start if `values` marked them."""
     none = np.zeros(0, np.int64)
     if values.dtype.kind == "f" and (values % 1 != 0).any():
-        return none
+        steps = np.diff(values)
+        is_clock = len(values) == count > 1 and ticks_evenly(values)
+        return np.flatnonzero(steps < -JITTER_TICKS * np.median(steps)) + 1 if is_clock else none
     if len(values) != count:
         positions = _try_positions(values, count)
         return none if positions is None else np.flatnonzero(np.diff(positions)) + 1

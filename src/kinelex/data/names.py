@@ -29,7 +29,11 @@ ABOUT_VALUES = re.compile(
     r"|description|source|mean|std|q01|q99|dims?|space|horizon|log_?probs?|terminate|terminate_episode)"
 )
 """Says something about an action or a state, and is no part of one."""
-COMMAND = re.compile(r"(.+_)?(actions?|cmd|commands?|commanded|ctrl)(_.+|\d+)?|.*joint_trajectory|gripper|grip|jaw")
+_JAW, _AIM = "(gripper|grip|jaw)", "(targets?|setpoints?|desired)"
+COMMAND = re.compile(
+    r"(.+_)?(actions?|cmd|commands?|commanded|ctrl)(_.+|\d+)?|.*joint_trajectory|control|suction|base_vel(ocity)?"
+    rf"|{_JAW}(_(open|closed?))?|({_JAW}|joints?|head|base|torso)_{_AIM}|{_AIM}_({_JAW}|joints?|head|base|torso)"
+)
 NOT_A_COMMAND = re.compile(r"(obs|observations?|next|prev|previous|last|annotation|infos?|meta|metadata|env)_.*")
 DOUBTFUL_PART = re.compile(
     r"actions?_(index|idx|id|t|dt|min|max|low|high|scale|step|count|mode|latency|delay|noise|norm|repeat)"
@@ -39,7 +43,8 @@ GRIPPER = re.compile(r"grip|jaw|finger|hand")
 
 _EPISODE = r"(episode|ep|demo|demonstration|traj|trajectory|trial|rollout)s?"
 EPISODE_ID = re.compile(rf"{_EPISODE}_?(index|idx|ids?|number|num|no|nr|name)?")
-LENGTHS = re.compile(rf"({_EPISODE}_?)?(lengths?|lens)")
+EPISODE_GROUP = re.compile(rf"({EPISODE_ID.pattern}|run|take)?_?\d+")
+LENGTHS = re.compile(rf"({_EPISODE}_?)?(lengths?|lens?)")
 BOUNDS = re.compile(
     rf"{LENGTHS.pattern}|{_EPISODE}_?(ends?|starts?|bounds|boundaries|offsets)(_ind(ex|ices)|_idx)?|indices"
 )
@@ -47,13 +52,14 @@ END_FLAG = re.compile(
     r"(is_|next_)?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?)|is_last|end_of_episode"
 )
 START_FLAG = re.compile(r"is_first|new_episode|start_of_episode")
-MAY_MARK = re.compile(
-    rf"(^|_)({_EPISODE}|run|take|session|attempt|seq|sequence|recording|segment|reset|first|last|end)"
-)
+LIKELY_MARK = re.compile(rf"(^|_)({_EPISODE}|run|take|session|attempt|recording|reset)(_|$)")
+MAY_MARK = re.compile(rf"(^|_)({_EPISODE}|run|take|session|attempt|seq|recording|segment|reset|first|last|end)")
 OUTCOME = re.compile(r"reward|rews|return|success|fail|discount|task|valid")
 FRAME = re.compile(r"(frame|step|time_?step)s?(_?(index|idx|id|number|num|no))?")
-TIME = re.compile(r"(time_?stamps?|times?|t|datetime|stamp)(_(s|sec|secs|seconds|ms|us|ns))?")
-OWN_TIME = re.compile(rf"actions?_({TIME.pattern})")
+_TIME, _UNIT = r"(time_?stamps?|times?|datetime|stamp|clock)", r"(_(s|sec|secs|seconds|ms|us|ns))?"
+TIME = re.compile(rf"({_TIME}|t){_UNIT}")
+LIKELY_TIME = re.compile(rf"((actions?|wall|sim|unix|epoch|ros|sys|system|elapsed)_?{_TIME}|elapsed|actions?_t){_UNIT}")
+OTHER_TIME = re.compile(rf".+_{_TIME}{_UNIT}")
 
 
 @lru_cache(maxsize=4096)

@@ -11,7 +11,7 @@ from kinelex.base.arrays import Array, as_floats
 from kinelex.base.errors import KinelexError, listing, reading
 from kinelex.data import names
 from kinelex.data.columns import Roles, entry_names, require_width
-from kinelex.data.marks import per_row
+from kinelex.data.marks import per_row, ticks_evenly
 from kinelex.data.table import Table
 
 
@@ -166,16 +166,17 @@ def pooled(blocks: Sequence[Block], what: str) -> Block:
 def seconds(table: Table, column: str, values: Array, count: int) -> Array | None:
     """A clock column (rows,) in seconds; `None` if it does not have one value a row.
 
-    The time of the action alone, such as `action_time`, may be a duration. It is a clock only if it ticks evenly.
+    The time of something, such as `action_time`, may be a duration. It is a clock only if it ticks evenly.
     """
-    if values.size not in (count, count + 1):
+    if values.size not in (count, count + 1) or not count:
         return None
-    unit = 1.0 if table.columns[column].kind == "time" else names.seconds_per_tick(column)
-    times = np.asarray(per_row(values, count, table.file, column).astype(np.float64) * unit)
-    if count > 1 and names.OWN_TIME.fullmatch(names.plain(column)):
-        tick = np.median(steps := np.diff(times))
-        return times if np.mean(abs(steps - tick) < tick / 2) >= 0.8 else None
-    return times
+    ticks = per_row(values, count, table.file, column).astype(np.float64)
+    if not names.TIME.fullmatch(names.plain(column)) and not ticks_evenly(ticks):
+        return None
+    if table.columns[column].kind == "time":
+        return ticks
+    since_1970 = [unit for unit in (1e-3, 1e-6, 1e-9) if 1e9 < ticks[0] * unit < 4e9]
+    return np.asarray(ticks * (since_1970[0] if since_1970 else names.seconds_per_tick(column)))
 
 
 def _text(row: Array, file: str) -> str | None:

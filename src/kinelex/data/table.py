@@ -117,6 +117,8 @@ class Recording:
     """What the column `actions` means, where the format says."""
     totals: Mapping[str, int] = field(default_factory=dict)
     """The `episodes` and `frames` that the metadata claims."""
+    even_clock: bool = False
+    """The format makes its timestamps from its frame numbers, so they cut no episodes."""
     absent_cameras: Sequence[str] = ()
     """Cameras that were recorded, but whose files are not here."""
     notes: list[str] = field(default_factory=list)

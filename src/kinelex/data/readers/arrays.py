@@ -11,7 +11,7 @@ import numpy as np
 from kinelex.base.arrays import Array, as_floats
 from kinelex.base.errors import KinelexError, reading
 from kinelex.data import names
-from kinelex.data.arrays import ArrayTable
+from kinelex.data.arrays import array_tables
 from kinelex.data.readers import Source
 from kinelex.data.table import RATE_NAMES, Recording, one_rate, require_size, stored_rate
 
@@ -115,10 +115,9 @@ def _place(file: Path) -> tuple[str, str]:
 def _recording(parts: list[tuple[str, dict[str, Any]]], notes: list[str]) -> Recording:
     tables, rates = [], []
     for file, arrays in parts:
-        pickled = {
-            name: PICKLED for name, array in arrays.items() if isinstance(array, _Stored) and array.dtype.hasobject
+        usable = {
+            name: array for name, array in arrays.items() if not (isinstance(array, _Stored) and array.dtype.hasobject)
         }
-        usable = {name: array for name, array in arrays.items() if name not in pickled}
         rates.append(stored_rate({name: usable[name][()] for name in usable if name.lower() in RATE_NAMES}, file))
-        tables.append(ArrayTable(file, usable, pickled))
+        tables += array_tables(file, dict.fromkeys(arrays, PICKLED) | usable, notes)
     return Recording(tables, one_rate(rates), notes=notes)

@@ -1,7 +1,6 @@
 """HDF5: one episode a file (ALOHA, RoboTwin), one a group (robomimic, ManiSkill, Minari), or all end to end (D4RL)."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -16,13 +15,13 @@ from kinelex.base.errors import KinelexError, lookup, reading
 from kinelex.base.storage import read_json
 from kinelex.data import names
 from kinelex.data.arrays import ArrayTable
+from kinelex.data.groups import by_episode
 from kinelex.data.names import natural
 from kinelex.data.readers import Source
 from kinelex.data.readers.robosuite import CHECKED_EPISODES, controller_space
 from kinelex.data.table import RATE_NAMES, Recording, one_rate, require_depth, stored_rate
 
 Opener = Callable[[str], h5py.File]
-_EPISODE_GROUP = re.compile(rf"({names.EPISODE_ID.pattern}|run|take)?_?\d+")
 _TASK_SETTINGS = ("lang", "language_instruction", "instruction", "task", "prompt", "env_name", "env_id")
 _JSON_SETTINGS = ("env_info", "env_args", "problem_info", "ep_meta")
 _SETTINGS = {*_TASK_SETTINGS, *_JSON_SETTINGS, *RATE_NAMES, "total", "compress", "macros_image_convention"}
@@ -45,7 +44,7 @@ class _Table(ArrayTable):
     def __init__(
         self, path: Path, group: str, arrays: Mapping[str, Any], settings: dict[str, Any], opener: Opener
     ) -> None:
-        super().__init__(str(path), *_split(arrays))
+        super().__init__(str(path), arrays)
         self._group, self._settings, self._opener = group, settings, opener
 
     def tasks(self, column: str | None) -> Array | str | None:
@@ -99,7 +98,7 @@ def read(source: Source) -> Recording:
                 groups = [group for group in groups if group in chosen]
                 if not groups:
                     continue
-            own = _episodes(path, parent, groups, settings, opener) if groups else [_table(path, ".", settings, opener)]
+            own = _episodes(path, parent, groups, settings, opener) if groups else _ungrouped(path, settings, opener)
             stored = {name: file[name][()] for name in file if name.lower() in RATE_NAMES}
             rates.append(stored_rate(settings | stored, path))
             spaces.add(controller_space(settings, own, notes))
@@ -127,7 +126,7 @@ def _episode_groups(file: h5py.File) -> tuple[str, list[str]]:
         if not isinstance(holder, h5py.Group):
             continue
         members = sorted(holder, key=natural)
-        groups = [name for name in members if _EPISODE_GROUP.fullmatch(names.plain(name))]
+        groups = [name for name in members if names.EPISODE_GROUP.fullmatch(names.plain(name))]
         if parent != "/":  # here, any group with an action is an episode
             others = [name for name in members if name not in set(groups) and isinstance(holder[name], h5py.Group)]
             groups += [name for name in others if any(names.plain(inner) in names.ACTION for inner in holder[name])]
@@ -144,29 +143,30 @@ def _episodes(path: Path, parent: str, groups: list[str], settings: dict[str, An
         group = f"{parent.rstrip('/')}/{name}"
         count = h5py.h5g.open(holder.id, name.encode()).get_num_objs()
         if first is None or count != members:
-            first, members = _table(path, group, settings, opener), count
+            first, members = _Table(path, group, _arrays(path, group, settings, opener), settings, opener), count
         episodes.append(episode := _Episode(first, group))
         if len(episodes) <= CHECKED_EPISODES and "controller_configs" in settings and "actions" in episode.columns:
             episode.keep("actions")
     return episodes
 
 
-def _table(path: Path, group: str, settings: dict[str, Any], opener: Opener) -> _Table:
-    arrays = {
-        name: item
-        if isinstance(item, str)
-        else _Dataset(opener, str(path), f"{group}/{name}", item.shape or (), item.dtype)
-        for name, item in _walk(opener(str(path))[group], "", path)
-    }
+def _ungrouped(path: Path, settings: dict[str, Any], opener: Opener) -> list[_Table]:
+    """The file as one table, unless its arrays' names tell episodes apart."""
+    arrays = _arrays(path, ".", settings, opener)
+    tables = [_Table(path, ".", own, settings, opener) for own in by_episode(arrays).values()]
+    for table in tables:
+        table.whole = True
+    return tables or [_Table(path, ".", arrays, settings, opener)]
+
+
+def _arrays(path: Path, group: str, settings: dict[str, Any], opener: Opener) -> dict[str, Any]:
+    arrays: dict[str, Any] = dict(_walk(opener(str(path))[group], "", path))
+    for name, item in arrays.items():
+        if not isinstance(item, str):
+            arrays[name] = _Dataset(opener, str(path), f"{group}/{name}", item.shape or (), item.dtype)
     if settings.get("compress") and "compress_len" not in arrays:  # ALOHA's other mark of OpenCV's JPEGs
         arrays["compress_len"] = "it is an attribute"
-    return _Table(path, group, arrays, settings, opener)
-
-
-def _split(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The arrays, and the problems of the members that are none."""
-    problems = {name: item for name, item in arrays.items() if isinstance(item, str)}
-    return {name: item for name, item in arrays.items() if name not in problems}, problems
+    return arrays
 
 
 def _walk(group: h5py.Group, prefix: str, path: Path) -> Iterator[tuple[str, Any]]:

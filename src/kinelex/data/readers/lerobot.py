@@ -245,7 +245,15 @@ def read(source: Source) -> Recording:
         notes.append(f"Videos are declared but absent: {listing(meta.absent)}.")
     totals = {what: meta.info[f"total_{what}"] for what in ("episodes", "frames") if f"total_{what}" in meta.info}
     defaults = meta.defaults(next(iter(tables.values())).columns) if tables else {}
-    return Recording(list(tables.values()), meta.fps, defaults, totals=totals, absent_cameras=meta.absent, notes=notes)
+    return Recording(
+        list(tables.values()),
+        meta.fps,
+        defaults,
+        totals=totals,
+        even_clock=True,
+        absent_cameras=meta.absent,
+        notes=notes,
+    )
 
 
 def _own(tables: dict[str, _LeRobotTable], meta: _Meta) -> dict[str, _LeRobotTable]:

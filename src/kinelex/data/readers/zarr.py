@@ -15,7 +15,7 @@ from zarr.storage import LocalStore, WrapperStore, ZipStore
 
 from kinelex.base.errors import KinelexError, reading, warn
 from kinelex.data import names
-from kinelex.data.arrays import ArrayTable
+from kinelex.data.arrays import array_tables
 from kinelex.data.readers import Source
 from kinelex.data.table import Recording, one_rate, require_depth, stored_rate
 
@@ -93,7 +93,7 @@ class _Array:
 
 
 def read(source: Source) -> Recording:
-    tables, rates = [], []
+    tables, rates, notes = [], [], list[str]()
     for path in source.files:
         with reading(path):
             documents = dict(_zipped_metadata(path) if path.is_file() else _metadata(path))
@@ -101,20 +101,18 @@ def read(source: Source) -> Recording:
                 raise KinelexError(f"{path} holds no zarr store. Unpack it, and open what is inside.")
             root = min(documents, key=lambda key: key.count("/")).rpartition("/")[0]
             store = ZipStore(path, mode="r") if path.is_file() else LocalStore(path, read_only=True)
-            arrays, pickled, attributes = {}, {}, dict[str, Any]()
+            arrays, attributes = dict[str, Any](), dict[str, Any]()
             for key, document in sorted(documents.items()):
                 place = key.rpartition("/")[0]
                 name = place.removeprefix(root).lstrip("/").removeprefix("data/")
                 if key.endswith(".zarray") or document.get("node_type") == "array":
-                    if "pickle" in repr([document.get(part) for part in ("filters", "compressor", "codecs")]).lower():
-                        pickled[name] = PICKLED
-                    else:
-                        arrays[name] = _Array(store, path, place, document)
+                    codecs = repr([document.get(part) for part in ("filters", "compressor", "codecs")])
+                    arrays[name] = PICKLED if "pickle" in codecs.lower() else _Array(store, path, place, document)
                 elif name in ("", "meta"):
                     attributes |= document if key.endswith(".zattrs") else document.get("attributes", {})
-            tables.append(ArrayTable(str(path), arrays, pickled))
+            tables += array_tables(str(path), arrays, notes)
             rates.append(stored_rate(attributes, path))
-    return Recording(tables, one_rate(rates))
+    return Recording(tables, one_rate(rates), notes=notes)
 
 
 def _metadata(store: Path, below: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
