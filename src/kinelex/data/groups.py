@@ -29,7 +29,7 @@ def by_episode(arrays: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _are_episodes(actions: Mapping[str, Any]) -> bool:
     """Groups could also be two arms, or the action's numbers. Those are equally long, and not named as episodes."""
-    shapes = [getattr(array, "shape", ()) for array in actions.values()]
+    shapes: list[tuple[int, ...]] = [getattr(array, "shape", ()) for array in actions.values()]
     if not all(shapes):
         return False
     named = all(names.EPISODE_GROUP.fullmatch(word := names.leaf(group)) and not word.isdecimal() for group in actions)
