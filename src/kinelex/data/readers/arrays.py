@@ -1,15 +1,17 @@
 """NumPy's .npz and .npy files, and arrays in memory."""
 
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
 
 from kinelex.base.arrays import Array, as_floats
-from kinelex.base.errors import KinelexError, reading
+from kinelex.base.errors import KinelexError, listing, reading
 from kinelex.data import names
 from kinelex.data.arrays import array_tables
 from kinelex.data.readers import Source
@@ -23,34 +25,66 @@ _NUMBER = re.compile(
 )
 
 
-class _Stored:
-    """One array of an .npy or .npz file, read on demand."""
+class _Archives:
+    """Keeps the latest .npz file open, and its latest array: an archive gives a whole array or nothing."""
 
-    def __init__(self, file: Path, member: str | None, stream: Any) -> None:
-        self._file, self._member = file, member
+    def __init__(self) -> None:
+        self.open = lru_cache(maxsize=1)(ZipFile)
+        self.array = lru_cache(maxsize=1)(lambda file, member: np.lib.format.read_array(self.open(file).open(member)))
+
+    def release(self) -> None:
+        self.open.cache_clear()
+        self.array.cache_clear()
+
+
+class _Stored:
+    """The array of an .npy file, read on demand."""
+
+    def __init__(self, file: Path, stream: IO[bytes]) -> None:
+        self._file = file
         first = np.lib.format.read_magic(stream) == (1, 0)
         header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
         self.shape, _, self.dtype = header(stream)
 
     def __getitem__(self, index: Any) -> Array:
         with reading(self._file):
-            if self._member is None:
-                return np.array(np.load(self._file, mmap_mode="r" if all(self.shape) else None)[index])
-            require_size(self.shape, self._file, self._member)
-            with np.load(self._file, allow_pickle=False) as archive:
-                return np.asarray(archive[self._member][index])
+            return np.array(np.load(self._file, mmap_mode="r" if all(self.shape) else None)[index])
+
+
+class _Member(_Stored):
+    """One array of an .npz file."""
+
+    def __init__(self, file: Path, name: str, archives: _Archives) -> None:
+        super().__init__(file, archives.open(file).open(name))
+        self._name, self._archives = name, archives
+
+    def __getitem__(self, index: Any) -> Array:
+        require_size(self.shape, self._file, self._name)
+        with reading(self._file):
+            return np.asarray(self._archives.array(self._file, self._name)[index])
 
 
 def read(source: Source) -> Recording:
     loose = [file for file in source.files if file.suffix.lower() == ".npy"]
-    parts = [(str(file), _members(file)) for file in source.files if file not in set(loose)]
-    if parts and loose:  # files of statistics and the like, beside the archives
-        return _recording(parts, [f"Only the .npz files were read, not: {', '.join(file.name for file in loose[:5])}."])
+    if len(loose) < len(source.files):
+        return _read_archives([file for file in source.files if file.suffix.lower() != ".npy"], loose)
     groups: dict[str, dict[str, Any]] = {}
     for file, (episode, column) in zip(loose, _episodes_and_columns(loose), strict=True):
         with reading(file), file.open("rb") as stream:
-            groups.setdefault(episode, {})[column] = _Stored(file, None, stream)
-    return _recording(parts + list(groups.items()), [])
+            groups.setdefault(episode, {})[column] = _Stored(file, stream)
+    return _recording(list(groups.items()))
+
+
+def _read_archives(files: Sequence[Path], beside: Sequence[Path]) -> Recording:
+    archives, parts = _Archives(), []
+    for file in files:
+        with reading(file):
+            members = [name for name in archives.open(file).namelist() if name.endswith(".npy")]
+            parts.append((str(file), {name.removesuffix(".npy"): _Member(file, name, archives) for name in members}))
+    recording = replace(_recording(parts), release=archives.release)
+    if beside:  # statistics and the like
+        recording.notes.append(f"Only the .npz files were read, not: {listing((file.name for file in beside), 5)}.")
+    return recording
 
 
 def in_memory(data: Any) -> Recording:
@@ -60,7 +94,7 @@ def in_memory(data: Any) -> Recording:
     for i, part in enumerate(data if episodic else [data]):
         columns = _flattened(part) if isinstance(part, Mapping) else {"action": as_floats(part, "Actions")}
         parts.append((f"episode {i}" if episodic else "the arrays", columns))
-    return _recording(parts, [])
+    return _recording(parts)
 
 
 def _flattened(columns: Mapping[str, Any], prefix: str = "") -> dict[str, Array]:
@@ -71,12 +105,6 @@ def _flattened(columns: Mapping[str, Any], prefix: str = "") -> dict[str, Array]
         else:
             flat[f"{prefix}{name}"] = np.asarray(values)
     return flat
-
-
-def _members(file: Path) -> dict[str, Any]:
-    with reading(file), zipfile.ZipFile(file) as archive:
-        members = [name for name in archive.namelist() if name.endswith(".npy")]
-        return {name.removesuffix(".npy"): _Stored(file, name, archive.open(name)) for name in members}
 
 
 def _episodes_and_columns(files: Sequence[Path]) -> list[tuple[str, str]]:
@@ -112,8 +140,8 @@ def _place(file: Path) -> tuple[str, str]:
     return str(file.parent / numbers), _NUMBER.sub("", file.stem).strip("-_. ")
 
 
-def _recording(parts: list[tuple[str, dict[str, Any]]], notes: list[str]) -> Recording:
-    tables, rates = [], []
+def _recording(parts: Sequence[tuple[str, Mapping[str, Any]]]) -> Recording:
+    tables, rates, notes = [], [], list[str]()
     for file, arrays in parts:
         usable = {
             name: array for name, array in arrays.items() if not (isinstance(array, _Stored) and array.dtype.hasobject)
