@@ -96,7 +96,8 @@ def test_a_joint_that_winds_keeps_its_turns():
     tokenizer = fit_tokenizer("cascade", data.chunks(10), tolerance=1)
     assert abs(tokenizer.decode(tokenizer.encode(data.chunks(10))) - data.chunks(10)).max() <= 1
     assert abs(data.resample(20).actions[::2] - data.actions).max() < 1e-9
-    assert kinelex.train(data, steps=50, **TINY).infer({"state": [800]})["actions"][0, 0] == pytest.approx(800, abs=100)
+    policy = kinelex.train(data, steps=50, **TINY)
+    assert policy.infer({"state": [800], "seed": 0})["actions"][0, 0] == pytest.approx(800, abs=100)
 
 
 @pytest.mark.parametrize("state", [0, None])

@@ -18,7 +18,7 @@ NAMES = ["pan", "lift", "elbow", "wrist", "roll"]
 def fitted(middle, size, **options):
     path = np.add(middle, waves(np.random.default_rng(0), 1201, len(middle)) * size)
     data = Dataset(path[1:], np.arange(60, 1201, 60), 10, path[:-1], state_names=NAMES[: len(middle)], **options)
-    return kinelex.train(data, steps=2, **TINY), data
+    return kinelex.train(data, "regression", steps=2, **TINY), data
 
 
 @pytest.fixture(scope="module")

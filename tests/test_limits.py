@@ -219,22 +219,22 @@ def arm(space=None):
 def test_with_nothing_declared_infer_keeps_to_the_demonstrations(tmp_path):
     data = arm()
     step = abs(data.actions - data.states).max(0)
-    policy = kinelex.train(data, steps=3, out=tmp_path, **TINY)
+    policy = kinelex.train(data, "regression", steps=3, out=tmp_path, **TINY)
     for runner in policy, load_policy(tmp_path), kinelex.export_policy(policy, tmp_path / "export"):
-        for seed, state in enumerate(data.states[::100]):
-            answer = runner.infer({"state": state, "seed": seed})
+        for state in data.states[::100]:
+            answer = runner.infer({"state": state})
             assert (abs(np.diff([state, *answer["actions"]], axis=0)) <= 1.25 * step + 1e-9).all()
             assert abs(answer["actions"]).max() <= 0.9 * 1.2 and answer["limited"].any()
     wild = policy.infer({"state": [0, 0], "committed": [[9.0, 9.0]]})["actions"][0]
     assert wild == pytest.approx(1.25 * step)
-    led_back = policy.infer({"state": [1.5, 0], "seed": 0})["actions"][:, 0]
+    led_back = policy.infer({"state": [1.5, 0]})["actions"][:, 0]
     assert led_back[0] == pytest.approx(1.5 - 1.25 * step[0]) and led_back.max() < 1.5
 
 
 def test_declared_limits_replace_demonstrated_ones_and_nothing_drops_them(tmp_path):
     declared = ActionSpace([Dimension("a", high=0.5, max_speed=0.1), Dimension("b")])
     with pytest.warns(UserWarning, match="held to those limits"):
-        policy = kinelex.train(arm(declared), steps=3, out=tmp_path, **TINY)
+        policy = kinelex.train(arm(declared), "regression", steps=3, out=tmp_path, **TINY)
     assert abs(policy.infer({"state": [0.2, 0]})["actions"][0, 0] - 0.2) <= 0.01 + 1e-12
     looser = ActionSpace([Dimension("a", high=5, max_speed=9), Dimension("b", low=-0.01, high=0.01)])
     for executor in Executor(policy, space=looser), Executor(load_policy(tmp_path, limits=looser)):
@@ -265,7 +265,7 @@ def test_a_space_file_is_found_near_data_that_is_named_directly(tmp_path, where)
 
 def test_a_briefly_trained_arm_does_not_jump(shared):
     training, held = kinelex.load_dataset(shared / "data/koch_screwdriver").split()
-    policy = kinelex.train(training, steps=20, **TINY)
+    policy = kinelex.train(training, "regression", steps=20, **TINY)
     executor, fastest = Executor(policy), abs(np.diff(training.actions, axis=0))[training.inner_rows()].max(0)
     sent = np.array([executor.step({"state": state}) for state in held.states])
     assert (abs(np.diff(sent, axis=0)) <= 1.2501 * fastest).all()

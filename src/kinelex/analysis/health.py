@@ -241,7 +241,7 @@ def _ranges(data: Dataset, s: Statistics, parked: Array) -> Iterator[Finding]:
             "Kinelex scales these by min..max. Plain quantile scaling elsewhere would blow them up.",
         )
     if parked.all():
-        message = "No dimension ever moves by more than its noise: the robot stands still throughout."
+        message = "No dimension ever moves by more than its noise: the command is the same throughout."
         yield Finding("fault", "still", message, "Check that the action column holds the commands, and record again.")
     if parked.any():
         noise = ", but for sensor noise" if (parked & ~s.constant).any() else ""

@@ -192,7 +192,7 @@ def columns(inspection: Inspection) -> Table:
     names: dict[str, list[str]] = {}
     for name, use in inspection.columns.items():
         names.setdefault(use, []).append(name)
-    uses = sorted(names, key=lambda use: use.startswith("not used"))
+    uses = sorted(names, key=lambda use: (use.startswith("not used"), use))
     return Table("Columns", ["", "columns"], [[use, ", ".join(names[use])] for use in uses])
 
 

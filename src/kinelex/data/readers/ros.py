@@ -102,7 +102,7 @@ class _Bag(Table):
         if not info.msgcount:
             self.columns[topic] = Column("other", (), "it has no messages")
         elif info.msgtype not in bag.typestore.types:
-            self.columns[topic] = Column("other", (), f"the bag does not define its type, {info.msgtype}")
+            self.columns[topic] = Column("other", (), "the bag does not define its type")
         else:
             connection, _, raw = next(bag.messages(info.connections))
             for name, column in ros_messages.columns(bag.deserialize(raw, connection.msgtype), topic).items():
