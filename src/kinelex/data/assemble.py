@@ -40,7 +40,9 @@ def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset
     for what, found in ("episodes", len(ends)), ("frames", int(ends[-1])):
         if (claimed := recording.totals.get(what, found)) != found:
             notes.append(f"The metadata claims {claimed} {what}, but the rows hold {found}. The rows were used.")
-    table_starts = rows.starts[:-1] if rows.order is order else np.searchsorted(rows.order, rows.starts[:-1])  # type: ignore[arg-type]
+    table_starts = rows.starts[:-1]
+    if order is None and rows.order is not None:  # final observations were dropped
+        table_starts = np.searchsorted(rows.order, table_starts)
     if choices.episodes is not None:
         ends = _select(rows, ends, choices.episodes)
     absent = list(recording.absent_cameras)

@@ -34,12 +34,11 @@ class StoredCamera:
             table = self.rows.tables[i]
             with reading(table.file):
                 for stored in table.frames(self.name, self.rows.observed(i, self.name, table.length(self.name), local)):
-                    packed = isinstance(stored, bytes)
-                    pixels = _channel_last(decode_image(stored) if isinstance(stored, bytes) else stored)
-                    swapped = (packed and self.rows.roles[i].layout.swapped) or (
-                        not packed and "bgr" in self.name.lower()
-                    )
-                    yield pixels[..., ::-1] if swapped != self.swap_colours else pixels
+                    if isinstance(stored, bytes):
+                        pixels, is_bgr = decode_image(stored), self.rows.roles[i].layout.swapped
+                    else:
+                        pixels, is_bgr = _channel_last(stored), "bgr" in self.name.lower()
+                    yield pixels[..., ::-1] if is_bgr != self.swap_colours else pixels
 
     @cached_property
     def _range(self) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import KinelexError
-from kinelex.data.marks import JITTER_TICKS, Marks
+from kinelex.data.marks import JITTER_TICKS, Marks, ticks_evenly
 
 MAX_FPS = 5000
 PAUSE_SECONDS, PAUSE_TICKS = 2.0, 20
@@ -106,23 +106,30 @@ def _file_order(tables: Array, marks: Marks, where: str) -> Array | None:
     together = (ids[1:] == ids[:-1]) & (tables[1:] == tables[:-1])
     starts = np.append(0, np.flatnonzero(~together) + 1)
     scattered = len(set(zip(tables[starts].tolist(), ids[starts].tolist(), strict=True))) < len(starts)
-    if not scattered and not (together & (clock[1:] < clock[:-1])).any():
-        return None
-    if marks.frames is not None:
-        for keys in (ids,), (ids, tables):  # each file may count its episodes from zero
-            order = np.lexsort((clock, *keys))
-            same = np.all([np.diff(key[order]) == 0 for key in keys], 0)
-            if (np.diff(clock[order])[same] == 1).all():  # no frame is missing and none is twice: there is one way
-                return order
     steps = np.diff(clock)
-    back = -steps[together & (steps < 0)]
-    if len(back) > 1.5 * np.count_nonzero(together & (steps > 0)) and np.mean(abs(back / _tick(back) - 1) < 0.6) > 0.8:
+    falls = together & (steps < 0)
+    if not scattered and not falls.any():
+        return None
+    if marks.frames is not None and (order := _by_frame_number(tables, ids, clock)) is not None:
+        return order
+    mostly_falls = falls.sum() > 1.5 * np.count_nonzero(together & (steps > 0))
+    if mostly_falls and ticks_evenly(-steps[falls].cumsum()):
         return _reversed(tables, ids, starts)
-    rising = np.diff(np.flatnonzero(~(together & (steps >= 0))), prepend=-1, append=len(steps))
-    falls_to_start = (clock[1:][together & (steps < 0)] == clock.min()).all()
-    if np.median(rising) > 2.5 or (falls_to_start and not scattered):
+    rising_runs = np.diff(np.flatnonzero(~together | falls), prepend=-1, append=len(steps))
+    only_restarts = not scattered and (clock[1:][falls] == clock.min()).all()
+    if np.median(rising_runs) > 2.5 or only_restarts:  # shuffled rows rise for two rows at a time, on average
         return None
     return _unshuffled(tables, ids, clock, where)
+
+
+def _by_frame_number(tables: Array, ids: Array, frames: Array) -> Array | None:
+    """The sorted order, if no frame is missing and none is there twice: it is then the only one."""
+    for keys in (ids,), (ids, tables):  # each file may count its episodes from zero
+        order = np.lexsort((frames, *keys))
+        same = np.all([np.diff(key[order]) == 0 for key in keys], 0)
+        if (np.diff(frames[order])[same] == 1).all():
+            return order
+    return None
 
 
 def _reversed(tables: Array, ids: Array, starts: Array) -> Array:

@@ -51,8 +51,10 @@ def _umi(columns: Mapping[str, Column]) -> Layout:
         return Layout(state=tuple(parts))
     dimensions = []
     for robot in robots:
-        turn = {"rotation": robot, "convention": "rotvec"}
         dimensions += [Dimension(f"{robot}_eef_pos_{i}", "m", "absolute") for i in range(3)]
-        dimensions += [Dimension(f"{robot}_eef_rot_axis_angle_{i}", "rad", "absolute", **turn) for i in range(3)]  # type: ignore[arg-type]
+        dimensions += [
+            Dimension(f"{robot}_eef_rot_axis_angle_{i}", "rad", "absolute", rotation=robot, convention="rotvec")
+            for i in range(3)
+        ]
         dimensions.append(Dimension(f"{robot}_gripper_width", "m", "absolute", gripper="continuous"))
     return Layout(tuple(parts), tuple(parts), space=ActionSpace(dimensions))

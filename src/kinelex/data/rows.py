@@ -90,8 +90,12 @@ class Rows:
         blocks = []
         for table, roles, count in zip(self.tables, self.roles, self.counts, strict=True):
             with reading(table.file):
-                blocks.append(seconds(table, roles.time[0], table.read(roles.time)[0], count))
-        return None if any(block is None for block in blocks) else self.arrange(np.concatenate(blocks))  # type: ignore[arg-type]
+                times = seconds(table, roles.time[0], table.read(roles.time)[0], count)
+            if times is not None:
+                blocks.append(times)
+            elif count:
+                return None
+        return self.arrange(np.concatenate(blocks))
 
     def tasks(self, ends: Array) -> Array:
         """(N,): each frame's task text or `None`. A text holds until the next, within its episode."""

@@ -15,6 +15,7 @@ from kinelex.data.readers import Source
 from kinelex.data.table import Column, Recording, Table, as_seconds, require_depth
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+_NUMBER_KINDS = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
 _LAST_SCHEMA: list[tuple[pa.Schema, dict[str, Column]]] = []
 """The files of a dataset share their schema, so it is described once."""
 
@@ -132,12 +133,7 @@ def _column(name: str, kind: pa.DataType) -> Column:
         return Column.of(name, shape, np.dtype("S1"))
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return Column("text", tuple(shape))
-    if (
-        pa.types.is_integer(kind)
-        or pa.types.is_floating(kind)
-        or pa.types.is_boolean(kind)
-        or pa.types.is_decimal(kind)
-    ):
+    if any(is_kind(kind) for is_kind in _NUMBER_KINDS):
         return Column.of(name, shape, np.dtype(np.uint8 if pa.types.is_uint8(kind) else np.float32))
     return Column("other", tuple(shape), f"its type is {kind}")
 

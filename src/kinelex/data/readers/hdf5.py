@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError, lookup, reading
+from kinelex.base.errors import KinelexError, listing, lookup, reading
 from kinelex.base.storage import read_json
 from kinelex.data import names
 from kinelex.data.arrays import ArrayTable
@@ -83,39 +83,45 @@ class _Episode(_Table):
 def read(source: Source) -> Recording:
     # A driver of its own and no lock, so that a file may also be open elsewhere, such as in the user's notebook.
     opener = lru_cache(maxsize=1)(lambda path: h5py.File(path, "r", driver="stdio", locking=False))
-    tables, rates, spaces, notes = list[_Table](), [], set(), list[str]()
-    totals: list[int | None] = []
+    files = []
     for path in source.files:
         with reading(path):
-            file = opener(str(path))
-            parent, groups = _episode_groups(file)
-            holder = file[parent]
-            settings = _sidecar(path) | _settings(file.attrs) | _settings(holder.attrs)
-            if others := [name for name in (holder if groups else ()) if name not in {*groups, "mask"}]:
-                notes.append(f"Beside its episodes, {path.name} holds what is not used: {', '.join(others[:8])}.")
-            if source.split is not None:
-                chosen = set(lookup("robomimic mask", source.split, file.get("mask", {})).asstr()[()])
-                groups = [group for group in groups if group in chosen]
-                if not groups:
-                    continue
-            own = _episodes(path, parent, groups, settings, opener) if groups else _ungrouped(path, settings, opener)
-            stored = {name: file[name][()] for name in file if name.lower() in RATE_NAMES}
-            rates.append(stored_rate(settings | stored, path))
-            spaces.add(controller_space(settings, own, notes))
-            total = settings.get("total") if source.split is None and groups else None
-            totals.append(int(total) if isinstance(total, int | np.integer) else None)
-            if _is_upside_down(settings):
-                notes.append(
-                    "LIBERO stores its pictures upside down. They are turned by 180°, as openpi's client sends them."
-                )
-            tables += own
+            if (file := _read_file(path, source.split, opener)).tables:
+                files.append(file)
+    spaces = {file.space for file in files}
+    claimed = [file.totals["frames"] for file in files if file.totals]
+    return Recording(
+        [table for file in files for table in file.tables],
+        one_rate(file.fps for file in files),
+        space=spaces.pop() if len(spaces) == 1 else None,
+        totals={"frames": sum(claimed)} if len(claimed) == len(files) else {},
+        notes=list(dict.fromkeys(note for file in files for note in file.notes)),
+        release=opener.cache_clear,
+    )
+
+
+def _read_file(path: Path, split: str | None, opener: Opener) -> Recording:
+    file, notes = opener(str(path)), []
+    parent, groups = _episode_groups(file)
+    holder = file[parent]
+    settings = _sidecar(path) | _settings(file.attrs) | _settings(holder.attrs)
+    if groups and (others := sorted(set(holder) - {*groups, "mask"})):
+        notes.append(f"Beside its episodes, {path.name} holds what is not used: {listing(others, 8)}.")
+    if _is_upside_down(settings):
+        notes.append("LIBERO stores its pictures upside down. They are turned by 180°, as openpi's client sends them.")
+    if split is not None:
+        chosen = set(lookup("robomimic mask", split, file.get("mask", {})).asstr()[()])
+        if not (groups := [group for group in groups if group in chosen]):
+            return Recording([])
+    tables = _episodes(path, parent, groups, settings, opener) if groups else _ungrouped(path, settings, opener)
+    rate_arrays = {name: file[name][()] for name in file if name.lower() in RATE_NAMES}
+    total = settings.get("total") if split is None and groups else None
     return Recording(
         tables,
-        one_rate(rates),
-        space=spaces.pop() if len(spaces) == 1 else None,
-        totals={} if None in totals else {"frames": sum(filter(None, totals))},
-        notes=list(dict.fromkeys(notes)),
-        release=opener.cache_clear,
+        stored_rate(settings | rate_arrays, path),
+        space=controller_space(settings, tables, notes),
+        totals={"frames": int(total)} if isinstance(total, int | np.integer) else {},
+        notes=notes,
     )
 
 

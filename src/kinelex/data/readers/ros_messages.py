@@ -27,9 +27,9 @@ def columns(message: Any, topic: str) -> dict[str, Column]:
         return {topic: Column("text")}
     if kind == "JointState":
         filled = [field for field in JOINT_FIELDS if len(getattr(message, field))]
-        return {f"{topic}/{field}" if i else topic: Column("number", (-1,)) for i, field in enumerate(filled)} or {
-            topic: Column("other", (), "it holds no numbers")
-        }
+        if not filled:
+            return {topic: Column("other", (), "it holds no numbers")}
+        return dict.fromkeys([topic, *(f"{topic}/{field}" for field in filled[1:])], Column("number", (-1,)))
     if kind == "JointTrajectory":
         return {topic: Column("number", (-1,))}
     width = sum(1 for _ in zip(range(MAX_DIMS + 1), _numbers(message, ""), strict=False))
