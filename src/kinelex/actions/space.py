@@ -60,9 +60,10 @@ class Dimension(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
             if (value := getattr(self, field)) is not None:
                 self._require(math.isfinite(value), f"{field} is {value}; give a finite number or leave it out")
                 force_setattr(self, field, float(value))
-        for field, choices in ("mode", get_args(Mode)), ("gripper", get_args(Gripper)):
-            value = getattr(self, field)
-            self._require(value in (None, *choices), f"{field} is {value!r}; use one of {listing(choices)}")
+        for field, kind in ("mode", Mode), ("gripper", Gripper):
+            if (value := getattr(self, field)) is not None:
+                choices = get_args(kind)
+                self._require(value in choices, f"{field} is {value!r}; use one of {listing(choices)}")
         if self.gripper == "binary" or (self.open, self.closed) != (None, None):
             self._require(self.gripper is not None, "it has open or closed values; set gripper to binary or continuous")
             self._require(len({self.open, self.closed} - {None}) == 2, "give different values for open and closed")

@@ -34,7 +34,7 @@ def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset
     owners = np.repeat(np.cumsum([not table.continues for table in tables], dtype=np.int32), counts)
     order, ends = find_episodes(owners, joined, name, notes)
     rows = Rows(tables, roles, counts, ends, order)
-    if choices.episode_column is None and order is None:
+    if choices.episode_column is None and "episode" not in recording.defaults and order is None:
         _require_no_other_marks(rows, marks)
     ends = _drop_final_observations(rows, actions.values, ends, notes)
     for what, found in ("episodes", len(ends)), ("frames", int(ends[-1])):

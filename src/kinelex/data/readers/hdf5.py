@@ -102,7 +102,8 @@ def read(source: Source) -> Recording:
 
 def _read_file(path: Path, split: str | None, opener: Opener) -> Recording:
     file, notes = opener(str(path)), []
-    parent, groups = _episode_groups(file)
+    members = list(file)
+    parent, groups = _episode_groups(file, members)
     holder = file[parent]
     settings = _sidecar(path) | _settings(file.attrs) | _settings(holder.attrs)
     if groups and (others := sorted(set(holder) - {*groups, "mask"})):
@@ -114,7 +115,7 @@ def _read_file(path: Path, split: str | None, opener: Opener) -> Recording:
         if not (groups := [group for group in groups if group in chosen]):
             return Recording([])
     tables = _episodes(path, parent, groups, settings, opener) if groups else _ungrouped(path, settings, opener)
-    rate_arrays = {name: file[name][()] for name in file if name.lower() in RATE_NAMES}
+    rate_arrays = {name: file[name][()] for name in members if name.lower() in RATE_NAMES}
     total = settings.get("total") if split is None and groups else None
     return Recording(
         tables,
@@ -125,13 +126,13 @@ def _read_file(path: Path, split: str | None, opener: Opener) -> Recording:
     )
 
 
-def _episode_groups(file: h5py.File) -> tuple[str, list[str]]:
+def _episode_groups(file: h5py.File, top: list[str]) -> tuple[str, list[str]]:
     """The group that holds one group an episode, and their names. None means that the file is one table."""
-    for parent in "/", *(name for name in file if names.plain(name) in ("data", "episodes", "demos", "trajectories")):
+    for parent in "/", *(name for name in top if names.plain(name) in ("data", "episodes", "demos", "trajectories")):
         holder = file if parent == "/" else file[parent]
         if not isinstance(holder, h5py.Group):
             continue
-        members = sorted(holder, key=natural)
+        members = sorted(top if parent == "/" else holder, key=natural)
         groups = [name for name in members if names.EPISODE_GROUP.fullmatch(names.plain(name))]
         if parent != "/":  # here, any group with an action is an episode
             others = [name for name in members if name not in set(groups) and isinstance(holder[name], h5py.Group)]
