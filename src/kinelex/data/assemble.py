@@ -31,7 +31,7 @@ def assemble(recording: Recording, name: str, choices: Choices) -> tuple[Dataset
         raise KinelexError(f"{name} is empty: it has no rows.")
     actions = pooled([block for block in blocks if len(block.values)], "action")
     joined = _joined([own for own, count in zip(marks, counts, strict=True) if count], [c for c in counts if c])
-    owners = np.repeat(np.cumsum([not table.continues for table in tables], dtype=np.int32), counts)
+    owners = np.cumsum([not table.continues for table in tables], dtype=np.int32).repeat(counts)
     order, ends = find_episodes(owners, joined, name, notes)
     rows = Rows(tables, roles, counts, ends, order)
     if choices.episode_column is None and "episode" not in recording.defaults and order is None:

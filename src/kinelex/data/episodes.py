@@ -17,7 +17,8 @@ def find_episodes(tables: Array, marks: Marks, where: str, notes: list[str]) -> 
 
     `tables` (rows,) numbers the file or group that each row came from.
     """
-    if any(clock is not None and np.isinf(clock).any() for clock in (marks.frames, marks.times)):
+    clocks = [clock for clock in (marks.frames, marks.times) if clock is not None]
+    if any(clock.dtype.kind == "f" and np.isinf(clock).any() for clock in clocks):
         raise KinelexError(f"The clock of {where} has an infinite value. Correct it, or leave that cell empty.")
     if marks.ids is not None and marks.ids.dtype.kind not in "iub":
         _, firsts, codes = np.unique(marks.ids, return_index=True, return_inverse=True)
@@ -39,7 +40,8 @@ def find_episodes(tables: Array, marks: Marks, where: str, notes: list[str]) -> 
 
 def find_rate(times: Array, ends: Array, where: str) -> float | None:
     """The rate in Hz that the timestamps show, dropped frames aside."""
-    steps = np.delete(np.diff(times.astype(np.float64)), ends[:-1] - 1)
+    steps = np.diff(times)
+    steps[ends[:-1] - 1] = np.nan  # between episodes
     steps = steps[np.isfinite(steps)]
     few = np.sort(steps[spread_indices(len(steps), 999)])
     if not few.size or (usual := few[(len(few) - 1) // 2]) <= 0:
@@ -79,17 +81,18 @@ def _cuts(tables: Array, marks: Marks, notes: list[str]) -> Array:
         cuts |= marks.first[1:]
     if marks.last is not None:
         cuts |= marks.last[:-1]
-    marked = int(cuts.sum())
+    marked = np.count_nonzero(cuts)
     for values in marks.frames, marks.times:
         if values is not None:
             cuts |= _clock_breaks(values, cuts, pauses=values is marks.times)
-    if added := int(cuts.sum()) - marked:
+    if added := np.count_nonzero(cuts) - marked:
         notes.append(f"Episodes were cut at {added} places where the clock restarts or pauses.")
     return np.asarray(cuts)
 
 
 def _clock_breaks(clock: Array, cuts: Array, *, pauses: bool) -> Array:
-    steps = np.where(cuts, 0, np.diff(clock))
+    steps = np.diff(clock)
+    steps[cuts] = 0
     if steps.min(initial=0) >= 0 and not (pauses and steps.max(initial=0) > PAUSE_SECONDS):
         return cuts
     tick = _tick(steps)

@@ -180,7 +180,8 @@ def seconds(table: Table, column: str, values: Array, count: int) -> Array | Non
     if table.columns[column].kind == "time":
         return ticks
     since_1970 = [unit for unit in (1e-3, 1e-6, 1e-9) if 1e9 < ticks[0] * unit < 4e9]
-    return np.asarray(ticks * (since_1970[0] if since_1970 else names.seconds_per_tick(column)))
+    ticks *= since_1970[0] if since_1970 else names.seconds_per_tick(column)
+    return ticks
 
 
 def _text(row: Array, file: str) -> str | None:

@@ -151,7 +151,7 @@ class _IpcTable(ArrowTable):
         table = self._mapped(self.file)
         wanted = {part for name in names for part in (name, name.partition("/")[0])}
         table = table.select([name for name in table.schema.names if name in wanted])
-        table.validate(full=True)
+        table.validate(full=True)  # a mapped file is not checked as it is opened
         return table if rows is None else table.take(rows)
 
 
