@@ -1,6 +1,5 @@
 """Per-dimension statistics, and the one normaliser that every tokenizer and policy uses."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinelex.base.arrays import Array, as_floats, require_finite
-from kinelex.base.errors import KinelexError, KinelexWarning, listing, lookup
+from kinelex.base.errors import KinelexError, listing, lookup, warn
 
 RARE_RATIO = 20
 """A dimension moves rarely if its whole range is this many times its q01..q99 range."""
@@ -77,7 +76,7 @@ class Normalizer:
         statistics = Statistics.of(values)
         if names is not None and method == "quantile" and statistics.rare.any():
             rare = listing(np.array(names)[statistics.rare])
-            warnings.warn(f"Scaled by min..max, since they move rarely: {rare}.", KinelexWarning, stacklevel=2)
+            warn(f"Scaled by min..max, since they move rarely: {rare}.")
         return cls.from_statistics(statistics, method)
 
     @classmethod

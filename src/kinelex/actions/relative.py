@@ -1,6 +1,5 @@
 """Absolute targets as offsets: from the chunk's first state, or from the step before."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from kinelex.actions.space import ActionSpace
 from kinelex.actions.unwrap import Unwrap
 from kinelex.base.arrays import Array, as_floats
-from kinelex.base.errors import KinelexError, KinelexWarning, listing
+from kinelex.base.errors import KinelexError, listing, warn
 
 
 def state_columns(space: ActionSpace, state_names: Sequence[str]) -> list[int | None]:
@@ -83,7 +82,7 @@ class ChunkRelative:
         offsets = self._shift(chunks, states, -1)
         if self.space.columns(None) and (names := self.widened(chunks, states)):
             message = f"Subtracting the state widens the spread of {listing(names)}: they may already be deltas."
-            warnings.warn(message, KinelexWarning, stacklevel=2)
+            warn(message)
         return offsets
 
     def invert(self, offsets: ArrayLike, states: ArrayLike) -> Array:
@@ -140,8 +139,11 @@ def _compose(space: ActionSpace, values: Array, anchors: Array, moved: list[int]
     shifted = np.array([i in moved for i in range(len(space))])
     result: Array = values + anchors * (shifted * float(sign))
     if space.circles:
-        limited = space.values("high") - space.values("low") <= space.circles.periods
-        centre = np.where(shifted, 0, np.nan) if sign < 0 else np.where(shifted & limited, Unwrap(space).window, np.nan)
+        if sign < 0:
+            centre = np.where(shifted, 0, np.nan)
+        else:
+            limited = space.values("high") - space.values("low") <= space.circles.periods
+            centre = np.where(shifted & limited, Unwrap(space).window, np.nan)
         result = space.circles.wrap(result, centre)
     for group in space.rotations().values():
         if group.columns[0] in moved and values.size:

@@ -57,10 +57,8 @@ class Ambiguity:
 
 def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
     """`scale` (D,) is each dimension's half range."""
-    cameras, usable = (
-        list(dict.fromkeys([*data.cameras, *data.absent_cameras])),
-        np.flatnonzero(data.episode_lengths >= horizon),
-    )
+    cameras = list(dict.fromkeys([*data.cameras, *data.absent_cameras]))
+    usable = np.flatnonzero(data.episode_lengths >= horizon)
     if data.states is None:
         return Ambiguity(
             None,

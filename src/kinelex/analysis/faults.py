@@ -17,7 +17,8 @@ def copied_from_state(data: Dataset) -> dict[int, int]:
         return {}
     rows = data.inner_rows(SAMPLE)
     actions, following, states = data.actions[rows], data.actions[rows + 1], data.states[rows]
-    later_states, copies = data.states[rows + 1], {}
+    later_states = data.states[rows + 1]
+    copies = {}
     for i, column in enumerate(actions.T):
         moves = column != following[:, i]
         if moves.any() and len(np.unique(column)) > 2:
@@ -29,13 +30,18 @@ def copied_from_state(data: Dataset) -> dict[int, int]:
 
 def undeclared_periods(data: Dataset) -> dict[int, float]:
     """The dimensions that span a usual period and jump by it, each with that period."""
-    spans, periods = np.ptp(data.actions, axis=0), {}
+    spans = np.ptp(data.actions, axis=0)
+    periods = {}
     for i, d in enumerate(data.space.dimensions):
+        if d.period or d.gripper or d.rotation or d.mode == "velocity":
+            continue
         column = data.actions[:, i]
-        for period in () if d.period or d.gripper or d.rotation or d.mode == "velocity" else PERIODS:
+        for period in PERIODS:
             if 0.9 < spans[i] / period < 1.01 and not np.isin(column, (column.min(), column.max())).all():
-                steps = np.delete(abs(np.diff(column)), data.episode_ends[:-1] - 1) / period
-                if 0 < np.count_nonzero(steps > 0.9) >= np.count_nonzero(abs(steps - 0.5) < 0.25):
+                turns = abs(np.diff(column))[data.inner_rows()] / period
+                whole_jumps = np.count_nonzero(turns > 0.9)
+                half_jumps = np.count_nonzero(abs(turns - 0.5) < 0.25)
+                if whole_jumps and whole_jumps >= half_jumps:
                     periods[i] = period
     return periods
 
@@ -56,6 +62,6 @@ def undeclared_quaternions(data: Dataset) -> list[range]:
 
 def _flips(data: Dataset, columns: range) -> bool:
     values: Array = data.actions[:, columns]
-    alike = np.delete((values[1:] * values[:-1]).sum(1), data.episode_ends[:-1] - 1)
+    alike = (values[1:] * values[:-1]).sum(1)[data.inner_rows()]
     one_hot = np.isin(values, (-1, 0, 1)).all()
     return bool((alike < -0.9).any() and not one_hot)

@@ -284,21 +284,21 @@ def _stillness(data: Dataset, horizon: int) -> Iterator[Finding]:
             yield Finding("warning", "idle", message, "Trim the pauses, or drop these chunks with chunks.moving().")
 
 
-def _recorded_rate(data: Dataset) -> float | None:
-    """The rate that the files or their timestamps state, if it is not the dataset's."""
-    if data.fps is None or data.stored_fps is not None:
-        return None if same_rate(data.fps or 1, data.stored_fps or 1) else data.stored_fps
+def _recorded_rate(data: Dataset, fps: float) -> float | None:
+    """The rate that the files or their timestamps state, if it is not `fps`."""
+    if data.stored_fps is not None:
+        return None if same_rate(fps, data.stored_fps) else data.stored_fps
     if data.timestamps is None or not len(rows := data.inner_rows(1000)):
         return None
-    ticks = np.median(data.timestamps[rows + 1].astype(np.float64) - data.timestamps[rows]) * data.fps
+    ticks = np.median(data.timestamps[rows + 1].astype(np.float64) - data.timestamps[rows]) * fps
     in_seconds = 0.02 < ticks < 50  # otherwise the clock counts something else, which is why a rate was given
-    return float(data.fps / ticks) if in_seconds and abs(ticks - 1) > 0.2 and ticks != data.fps else None
+    return float(fps / ticks) if in_seconds and abs(ticks - 1) > 0.2 and ticks != fps else None
 
 
 def _recording(data: Dataset) -> Iterator[Finding]:
     if data.fps is None:
         yield Finding("warning", "rate", "The control rate is not stored.", "Give it in Hz with --fps.")
-    elif (recorded := _recorded_rate(data)) is not None:
+    elif (recorded := _recorded_rate(data, data.fps)) is not None:
         message = f"The rate is given as {data.fps:g} Hz, but the data was recorded at {recorded:.4g} Hz."
         yield Finding("fault", "rate", message, "Leave --fps out. To change the rate, use data.resample(fps).")
     elif data.timestamps is not None:

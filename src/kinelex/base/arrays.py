@@ -51,6 +51,12 @@ def correlations(first: Array, second: Array) -> Array:
     return np.asarray(first.T @ second / len(first))
 
 
+def run_starts(values: Array) -> Array:
+    """Where each run of equal rows begins in `values` (N, ...)."""
+    changes = (values[1:] != values[:-1]).any(axis=tuple(range(1, values.ndim)))
+    return np.append(0, np.flatnonzero(changes) + 1)
+
+
 def spread_indices(count: int, most: int) -> Array:
     """At most `most` indices below `count`, evenly spread and in order."""
     return np.arange(count) if count <= most else np.linspace(0, count - 1, most).round().astype(np.int64)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinelex.base.arrays import Array
+from kinelex.base.arrays import Array, run_starts
 from kinelex.base.errors import KinelexError
 from kinelex.data import names
 from kinelex.data.columns import Roles
@@ -127,7 +127,7 @@ def _starts_of_ranges(values: Array) -> Array:
 
 def _repeated_lengths(values: Array) -> Array | None:
     """Each row's episode, if each row holds the length of its episode."""
-    starts = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+    starts = run_starts(values)
     runs, lengths = np.diff(starts, append=len(values)), values[starts]
     if values.dtype.kind not in "fiu" or not (lengths >= 1).all() or (runs % lengths).any():
         return None
@@ -149,7 +149,7 @@ def _implied_starts(values: Array, count: int, hinted: bool) -> Array:
         return raised if values[0] and not values[-1] else raised[raised < count - 1] + 1
     if _restarting(values):
         return np.flatnonzero(values == values[0])
-    starts = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+    starts = run_starts(values)
     long_runs = np.median(np.diff(starts, append=count)) >= 2
     return starts if long_runs and (hinted or len(set(values[starts].tolist())) == len(starts)) else none
 
@@ -178,7 +178,7 @@ def _labels(values: Array, file: str, name: str) -> Array:
         if np.isnan(values).any():
             raise KinelexError(f"{file}: the column {name} has empty cells. Give every row its episode.")
         return values
-    starts = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+    starts = run_starts(values)
     texts = [str(value or "").lower() for value in values[starts]]
     if "" in texts:
         raise KinelexError(f"{file}: the column {name} has empty cells. Give every row its episode.")

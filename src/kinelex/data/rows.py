@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinelex.base.arrays import Array, as_floats
+from kinelex.base.arrays import Array, as_floats, run_starts
 from kinelex.base.errors import KinelexError, listing, reading
 from kinelex.data import names
 from kinelex.data.columns import Roles, entry_names, require_width
@@ -121,7 +121,7 @@ class Rows:
         if len(stored) == len(ends) != count:
             stored = stored.repeat(np.diff(ends, prepend=0), axis=0)
         stored = stored[self.observed(i, column or "task", len(stored), np.arange(count))]
-        runs = np.append(0, np.flatnonzero((stored[1:] != stored[:-1]).any(1)) + 1)
+        runs = run_starts(stored)
         return np.array([_text(row, table.file) for row in stored[runs]], object).repeat(np.diff(runs, append=count))
 
 

@@ -12,7 +12,10 @@ from kinelex.base.errors import ObservationError
 from kinelex.data import Dataset
 from kinelex.data.pictures import resize
 
-SAMPLE_FRAMES, SAMPLE_EPISODES, FRAMES_AN_EPISODE = 6000, (8, 40), 8
+FRAMES_AN_EPISODE = 8
+SAMPLE_EPISODES = (8, 40)
+"""The fewest and the most."""
+SAMPLE_FRAMES = 6000
 """Whole episodes are decoded to reach their frames, so long ones are sampled more thinly."""
 THUMBNAIL = 8
 BLACK = 3
@@ -22,8 +25,9 @@ DULL = 0.2
 """A picture with under this share of the least brightness or contrast in training shows nothing."""
 CLEARER = 2.5
 """A mistake is blamed if undoing it makes a strange picture this many times more familiar."""
-COLOUR_LEVELS, COLOURED = 8, 48
-"""Red and blue are told apart in pixels where they differ by the second number."""
+COLOUR_LEVELS = 8
+COLOURED = 48
+"""Red and blue are told apart in pixels where they differ by this much, of 255."""
 LEAST_FREEZE_SECONDS = 1.0
 
 
@@ -56,7 +60,8 @@ class CameraCheck:
             rows = data.rows(episode)
             own = list(data.cameras[camera](rows[spread_indices(len(rows), FRAMES_AN_EPISODE)]))
             repeats = max(len(list(run)) for _, run in groupby(picture.tobytes() for picture in own))
-            frozen = max(frozen, (repeats > 1) * (repeats + 1) / len(own) * len(rows) / data.rate())
+            if repeats > 1:  # the picture may have stood still from the sample before to the one after
+                frozen = max(frozen, (repeats + 1) / len(own) * len(rows) / data.rate())
             shapes.add(own[0].shape[:2])
             pictures += [resize(picture, size) for picture in own]
             owners += [episode] * len(own)

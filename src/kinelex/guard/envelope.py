@@ -46,7 +46,8 @@ def fit_envelopes(data: Dataset, unwrap: Unwrap, measured: Sequence[int | None],
             goes_round[group.columns] = goes_round[group.columns].any()
             step[group.columns] = step[group.columns].max()
     low[goes_round] = high[goes_round] = np.nan
-    units, still = np.array([d.unit or "" for d in space.dimensions]), parked | (step == 0)
+    units = np.array([d.unit or "" for d in space.dimensions])
+    still = parked | (step == 0)
     for i in np.flatnonzero(still):  # never seen to move: as slow as the slowest of its unit
         step[i] = min(step[~still & (units == units[i])], default=np.nan)
     rates = space.rates()

@@ -201,16 +201,18 @@ class Limits:
         low = np.fmax(np.fmax(np.fmin(self._low, here), self._least), lowest)[columns]
         high = np.fmin(np.fmin(np.fmax(self._high, here), self._most), highest)[columns]
         start, goal = here[columns], target[columns]
+        knows_start = not np.isnan(start).any()
         nearby = goal
-        for _ in range(200 if np.isnan(start).any() else 4):
+        for _ in range(4 if knows_start else 200):
             if _inside(nearby, low, high):
                 return nearby
             inset = np.minimum((high - low) / 1000, 1e-4)
             nearby = group.project(nearby.clip(low + inset, high - inset))
-        for aim in () if np.isnan(start).any() else (nearby, goal):
-            tries = group.project(start + TURN_SHARES * (aim - start))
-            if (allowed := _inside(tries, low, high)).any():
-                return np.asarray(tries[allowed.argmax()])
+        if knows_start:
+            for aim in nearby, goal:
+                tries = group.project(start + TURN_SHARES * (aim - start))
+                if (allowed := _inside(tries, low, high)).any():
+                    return np.asarray(tries[allowed.argmax()])
         raise LimitError(
             f"No valid rotation keeps the limits of {listing(np.array(self.space.names)[columns])}, coming from "
             f"{np.round(start, 4).tolist()}. Check the limits, or move the arm back within them."

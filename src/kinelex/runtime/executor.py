@@ -184,7 +184,8 @@ class Executor:
             return self._supervisor.rest(self._last), np.zeros(2, bool)
         chunk = self._chunks[-1]
         index = self.counts.ticks - chunk.tick
-        return chunk.actions[index].copy() if self.ensemble is None else self._blend(), chunk.limited[index]
+        action = chunk.actions[index].copy() if self.ensemble is None else self._blend()
+        return action, chunk.limited[index]
 
     def _drop_plans(self) -> None:
         """After a stall or a failure, nothing planned before it is played, and the arm may be anywhere."""

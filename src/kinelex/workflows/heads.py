@@ -44,7 +44,7 @@ def compare_heads(
     """The heads' results, best first; and the reasons of those that have none."""
     training, held = data.split() if task is None else (data, data)
     own_horizon = None if task is not None and horizon == (task.horizon or data.default_horizon()) else horizon
-    inputs = None if task is not None or data.states is None else _without_cameras(data)
+    inputs = None if task is not None or data.states is None else _without_cameras(training, held)
     results, refused = [], {}
     for name in names:
         try:
@@ -82,14 +82,13 @@ def compare_heads(
     ], refused
 
 
-def _without_cameras(data: Dataset) -> str:
-    """Encoding every picture again for each head would outlast the training. Only a shared prompt can be held out."""
-    training, held = data.split()
-    return (
-        "state,prompt"
-        if len(data.distinct_tasks) > 1 and set(held.distinct_tasks) <= set(training.distinct_tasks)
-        else "state"
-    )
+def _without_cameras(training: Dataset, held: Dataset) -> str:
+    """The inputs of a trial, since encoding every picture again for each head would outlast the training.
+
+    The prompt is among them only if training has seen every held-out one.
+    """
+    known = set(training.distinct_tasks)
+    return "state,prompt" if len(known) > 1 and set(held.distinct_tasks) <= known else "state"
 
 
 def proxy_score(policy: Policy, held: Dataset) -> float:

@@ -6,7 +6,7 @@ can then be spelt from 78 base bytes, and the GPT-2 split keeps no ordinary neig
 
 import numpy as np
 
-from kinelex.base.arrays import Array
+from kinelex.base.arrays import Array, run_starts
 from kinelex.tokenizers.compiled import helper, kernel
 
 ZERO = 0x7020
@@ -36,7 +36,7 @@ def train(coefficients: Array, vocab_size: int) -> tuple[Array, Array]:
         prefix = merged.setdefault((first, second), BASE_SIZE + len(merged))
         tokens[point] = merged.setdefault((prefix, third), BASE_SIZE + len(merged))
     flat = np.pad(tokens[points], ((0, 0), (0, 1)), constant_values=_WALL).ravel()
-    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    starts = run_starts(flat)
     repeats = np.diff(starts, append=len(flat)).astype(np.int32)
     learned = _learn(flat[starts], repeats, BASE_SIZE + len(merged), size)
     spelling = np.array([(*pair, token) for pair, token in merged.items()], np.int32).reshape(-1, 3)
