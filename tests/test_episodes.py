@@ -105,8 +105,9 @@ def test_groups_in_a_file_are_episodes(tmp_path, suffix, template):
         for role, values in zip(["actions", "states"], episode, strict=True)
     }
     write = {"h5": writers.hdf5, "zarr": writers.zarr_arrays, "npz": lambda path, arrays: np.savez(path, **arrays)}
-    write[suffix](tmp_path / f"log.{suffix}", arrays)
-    assert_holds(load_dataset(tmp_path), EPISODES)
+    write[suffix](tmp_path / f"log.{suffix}", arrays | {"calibration": np.ones(3)})
+    assert_holds(data := load_dataset(tmp_path), EPISODES)
+    assert "not used: calibration" in data.notes[0]
 
 
 @pytest.mark.parametrize("names", [("actions/0", "actions/1"), ("left/action", "right/action")])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError, listing
+from kinelex.base.errors import KinelexError
 from kinelex.data import names
 from kinelex.data.groups import by_episode
 from kinelex.data.table import Column, Table, as_seconds, require_size
@@ -56,10 +56,7 @@ class ArrayTable(Table):
 
 def array_tables(file: str, arrays: Mapping[str, Any], notes: list[str]) -> list[ArrayTable]:
     """One table for each episode that the names tell apart, or else one for all."""
-    episodes = by_episode(arrays)
-    used = {id(array) for own in episodes.values() for array in own.values()}
-    if episodes and (others := [name for name, array in arrays.items() if id(array) not in used]):
-        notes.append(f"Beside its episodes, {file} holds what is not used: {listing(others, 8)}.")
+    episodes = by_episode(file, arrays, notes)
     return [ArrayTable(file, own, whole=True) for own in episodes.values()] or [ArrayTable(file, arrays)]
 
 

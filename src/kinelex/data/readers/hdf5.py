@@ -11,11 +11,11 @@ import h5py
 import numpy as np
 
 from kinelex.base.arrays import Array
-from kinelex.base.errors import KinelexError, listing, lookup, reading
+from kinelex.base.errors import KinelexError, lookup, reading
 from kinelex.base.storage import read_json
 from kinelex.data import names
 from kinelex.data.arrays import ArrayTable
-from kinelex.data.groups import by_episode
+from kinelex.data.groups import by_episode, unused_beside_episodes
 from kinelex.data.names import natural
 from kinelex.data.readers import Source
 from kinelex.data.readers.robosuite import CHECKED_EPISODES, controller_space
@@ -101,20 +101,21 @@ def read(source: Source) -> Recording:
 
 
 def _read_file(path: Path, split: str | None, opener: Opener) -> Recording:
-    file, notes = opener(str(path)), []
+    file = opener(str(path))
+    notes: list[str] = []
     members = list(file)
     parent, groups = _episode_groups(file, members)
     holder = file[parent]
     settings = _sidecar(path) | _settings(file.attrs) | _settings(holder.attrs)
     if groups and (others := sorted(set(holder) - {*groups, "mask"})):
-        notes.append(f"Beside its episodes, {path.name} holds what is not used: {listing(others, 8)}.")
+        notes.append(unused_beside_episodes(path.name, others))
     if _is_upside_down(settings):
         notes.append("LIBERO stores its pictures upside down. They are turned by 180°, as openpi's client sends them.")
     if split is not None:
         chosen = set(lookup("robomimic mask", split, file.get("mask", {})).asstr()[()])
         if not (groups := [group for group in groups if group in chosen]):
             return Recording([])
-    tables = _episodes(path, parent, groups, settings, opener) if groups else _ungrouped(path, settings, opener)
+    tables = _episodes(path, parent, groups, settings, opener) if groups else _ungrouped(path, settings, opener, notes)
     rate_arrays = {name: file[name][()] for name in members if name.lower() in RATE_NAMES}
     total = settings.get("total") if split is None and groups else None
     return Recording(
@@ -157,10 +158,10 @@ def _episodes(path: Path, parent: str, groups: list[str], settings: dict[str, An
     return episodes
 
 
-def _ungrouped(path: Path, settings: dict[str, Any], opener: Opener) -> list[_Table]:
+def _ungrouped(path: Path, settings: dict[str, Any], opener: Opener, notes: list[str]) -> list[_Table]:
     """The file as one table, unless its arrays' names tell episodes apart."""
     arrays = _arrays(path, ".", settings, opener)
-    tables = [_Table(path, ".", own, settings, opener) for own in by_episode(arrays).values()]
+    tables = [_Table(path, ".", own, settings, opener) for own in by_episode(path.name, arrays, notes).values()]
     for table in tables:
         table.whole = True
     return tables or [_Table(path, ".", arrays, settings, opener)]
