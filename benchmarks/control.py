@@ -1,5 +1,6 @@
 """Closed-loop figures: `python -m benchmarks.control STUDY`. Policies are kept in out/control, and reused."""
 
+import time
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -9,7 +10,7 @@ import numpy as np
 from cyclopts import App
 
 import kinelex
-from benchmarks.protocol import SHARED, print_row
+from benchmarks.protocol import SHARED, demonstrations, print_row, published
 from kinelex.analysis.scores import Evaluation, paired
 from kinelex.data.obstacle import PROMPTS, Obstacle
 from kinelex.guard import Guard
@@ -17,14 +18,11 @@ from kinelex.guard.envelope import Envelope
 from kinelex.report.page import write_report
 from kinelex.report.tables import closed_loop, outcomes
 from kinelex.sim.tasks import METAWORLD_TASKS, find_task, obstacle
-from kinelex.workflows.train import for_task
+from kinelex.training import loop
 
 OUT = Path("out/control")
+BUDGETS = {"pusht-pixels": 30, "aloha-cube": 5, "aloha-cube-pixels": 30, "metaworld-pixels": 60}
 app = App()
-
-
-def demonstrations(task):
-    return for_task(kinelex.load_dataset(SHARED / "data/pusht.zarr") if task.name == "pusht" else None, task)
 
 
 def trained(task, recipe, seed=0, minutes=3.0, label=""):
@@ -45,7 +43,7 @@ def headline(label, policies):
     """One row from a policy for each training seed, 200 episodes each."""
     runs = [kinelex.evaluate(policy, "pusht", episodes=200, seed=seed) for seed, policy in enumerate(policies)]
     pooled = Evaluation.of("pusht", [episode for run in runs for episode in run.results])
-    steps = ", ".join(f"{policy.facts['training']['steps']:,}" for policy in policies)
+    steps = ", ".join(f"{policy.facts.training.steps:,}" for policy in policies)
     print_row(
         label, *closed_loop(pooled), ", ".join(f"{run.success_rate:.1%}" for run in runs), steps, outcomes(pooled)
     )
@@ -65,6 +63,21 @@ def pusht(*recipes: str):
     print_row("Head", "Success", "Score", "Success by seed", "Steps", "Refusals", header=True)
     for recipe in recipes or ("flow", "cascade"):
         headline(recipe, [trained("pusht", recipe, seed) for seed in range(2)])
+
+
+@app.command
+def default(task: str, *seeds: int, minutes: float | None = None):
+    """A headline: default settings and nothing declared, on a budget of CPU time that includes decoding."""
+    loop.clock = time.process_time
+    budget = minutes or BUDGETS[task]
+    print_row("Task", "Seed", "Minutes", "Success", "Score", "Steps", "Error ratio", "Outcomes", header=True)
+    for seed in seeds or range(2):
+        if not (folder := OUT / f"default-{task}-{budget:g}-{seed}").joinpath("policy.safetensors").exists():
+            kinelex.train(published(task), task=task, out=folder, seed=seed, minutes=budget)
+        policy = kinelex.load_policy(folder)
+        result, facts = kinelex.evaluate(policy, task, episodes=200, seed=seed), policy.facts
+        figures = f"{facts.training.steps:,}", f"{facts.error_ratio:.2f}", outcomes(result)
+        print_row(task, seed, budget, *closed_loop(result), *figures)
 
 
 def unguarded(policy):
@@ -162,7 +175,7 @@ def rate(*rates: int, minutes: float = 0.5):
             policy = trained(task, recipe, minutes=minutes)
             result = kinelex.evaluate(policy, task, episodes=20 if recipe == "bins" and fps >= 50 else 100)
             cells.append(
-                f"{closed_loop(result)[0]}, {policy.facts['sequential_steps']:.0f}, "
+                f"{closed_loop(result)[0]}, {policy.facts.sequential_steps:.0f}, "
                 f"{kinelex.profile(policy, 0.2).median_ms:.3g}"
             )
         print_row(fps, *cells)

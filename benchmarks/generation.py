@@ -10,6 +10,7 @@ import torch
 
 import kinelex
 from benchmarks.protocol import SHARED, best_times, print_row
+from kinelex.policy.transforms import Window
 from kinelex.training.build import build_policies
 from kinelex.training.settings import Settings
 
@@ -50,9 +51,11 @@ def jobs(policy, held):
     """Calls of `infer`, and the mean of their model steps."""
     observation = {"state": held.states[0], "images": {"top": held.frames("top", 0)[0]}, "prompt": held.tasks[0]}
     if policy.tokenizer is None:
-        return [lambda: policy.infer_batch([policy.prepare(observation)])], policy.facts["sequential_steps"]
+        return [lambda: policy.infer_batch([policy.prepare(observation)])], policy.facts.sequential_steps
     chunks = held.chunks(50)
-    tokens = policy.tokenizer.encode(policy.pipeline.to_network(np.asarray(chunks), held.states[chunks.starts]))
+    states = held.states[chunks.starts]
+    window = Window(states, states[:, None], np.asarray(chunks), chunks.mask)
+    tokens = policy.tokenizer.encode(policy.pipeline.to_network(window).actions)
     by_length = tokens.lengths.argsort()[np.linspace(0, len(chunks), 2 * CHUNKS + 1).astype(int)[1::2]]
     rows = tokens.take(by_length[:1] if policy.tokenizer.length else by_length).tolist()
     return [partial(dictate, policy, observation, ids) for ids in rows], np.mean([len(ids) for ids in rows])

@@ -11,8 +11,10 @@ from openpi_client.image_tools import resize_with_pad
 import kinelex
 from benchmarks.protocol import SHARED, best_times, print_row
 from kinelex.base.errors import ObservationError
+from kinelex.models.recipes import RECIPES
 from kinelex.runtime.supervisor import Supervisor
-from kinelex.training.inputs import choose_inputs
+from kinelex.training.inputs import Encoder, choose_inputs
+from kinelex.training.settings import Settings
 
 RATES = {
     "pusht.zarr": 10,
@@ -22,7 +24,6 @@ RATES = {
     "dobot_cr5": None,
     "bridge_rlds": 5,
 }
-SIZE = 112
 FACTORS = {"x 57.3": 180 / math.pi, "/ 57.3": math.pi / 180, "x 1000": 1000, "/ 1000": 0.001}
 
 
@@ -40,7 +41,7 @@ def refused(policy, observations):
 def fitted(name, **options):
     """A policy on the training episodes, and the held-out ones. The guard does not depend on the weights."""
     training, held = kinelex.load_dataset(SHARED / "data" / name, fps=RATES[name]).split()
-    return kinelex.train(training, steps=options.pop("steps", 1), **options), held
+    return kinelex.train(training, steps=options.pop("steps", 1), hold_out=0, **options), held
 
 
 def tick_seconds(policy, held):
@@ -90,13 +91,15 @@ def pictures():
     print_row("Camera", "Held-out pictures", *changes, "µs a picture", header=True)
     for name, fps in {"pusht.zarr": 10, "bridge_rlds": 5, "gr1_pick_place": None}.items():
         training, held = kinelex.load_dataset(SHARED / "data" / name, fps=fps).split()
-        cameras = choose_inputs(training, None, False, SIZE).cameras
+        cameras = choose_inputs(training, Settings(), RECIPES["flow"], Encoder()).cameras
         for camera, check in cameras.items():
             frames = [picture for episode in range(len(held.episode_ends)) for picture in held.frames(camera, episode)]
             frames = frames[:: len(frames) // 1000 + 1]
 
             def prepare(picture, camera=camera, check=check, cameras=cameras):
-                check.check(camera, check.frame(camera, np.ascontiguousarray(picture), SIZE), cameras)
+                check.check(
+                    camera, check.frame(camera, np.ascontiguousarray(picture), check.example.shape[:2]), cameras
+                )
 
             shares = [refused(SimpleNamespace(prepare=prepare), map(change, frames)) for change in changes.values()]
             seconds = best_times(partial(check.check, camera, check.example, cameras), calls=50)[0]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import kinelex
+from kinelex.workflows.train import for_task
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 DATASETS = {"pusht.zarr": 16, "aloha_transfer_cube": 50, "aloha_insertion": 50, "g1": 30, "dobot_cr5": 10}
@@ -20,6 +21,17 @@ def protocol_chunks(name, horizon=None):
     half = np.where(high > low, (high - low) / 2, 1)
     parts = (np.asarray(part.chunks(horizon or DATASETS[name])) for part in (train, held))
     return [((chunks - (low + high) / 2) / half).clip(-3, 3) for chunks in parts]
+
+
+def published(task):
+    """The published demonstrations of the task with that name, if there are some."""
+    name = {"pusht": "pusht.zarr", "aloha": "aloha_transfer_cube"}.get(task.partition("-")[0])
+    return name and kinelex.load_dataset(SHARED / "data" / name)
+
+
+def demonstrations(task):
+    """Those, or else the task's own, as its policies see them."""
+    return for_task(published(task.name), task)
 
 
 def best_times(*jobs, rounds=5, calls=1):

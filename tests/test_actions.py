@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.transform import Rotation
 
-from kinelex import ActionSpace, Dataset, Dimension, KinelexError, Normalizer, PlanarScene, load_space
+from kinelex import ActionSpace, Dataset, Dimension, KinelexError, Normalizer, load_space
 from kinelex.actions import (
     ChunkRelative,
     ConvertRotation,
@@ -22,7 +22,6 @@ from kinelex.actions import (
     load_statistics,
     save_statistics,
 )
-from kinelex.actions.scene import ObjectFrame
 from kinelex.base.errors import KinelexWarning
 
 CONVENTIONS = {
@@ -56,8 +55,6 @@ def test_transforms_round_trip_and_leave_their_input(chunks):
         np.testing.assert_allclose(transform.invert(transform.apply(chunks[0])), chunks[0], atol=1e-9)
     for transform in relative, StepDelta(relative):
         np.testing.assert_allclose(transform.invert(transform.apply(chunks, states), states), chunks, atol=1e-9)
-    frame, sides = ObjectFrame(PlanarScene((0, 1, 2))), np.array([1.0, -1, 1])
-    np.testing.assert_allclose(frame.invert(frame.apply(chunks, states, sides), states, sides), chunks, atol=1e-9)
     assert (chunks == before).all()
 
 

@@ -59,7 +59,7 @@ def test_a_resume_needs_the_same_run_on_the_same_data(tiny, tmp_path, monkeypatc
     for part, changes in others.items():
         with pytest.raises(KinelexError, match=f"unfinished run with other {part}"):
             train(**changes)
-    assert 0 < train().facts["training"]["loss"] < 10
+    assert 0 < train().facts.training.loss < 10
 
 
 def test_a_full_disk_is_a_clear_error(tiny, tmp_path):
@@ -69,7 +69,7 @@ import kinelex.training.train
 {full_disk(29_000)}
 try: kinelex.train(Obstacle(fps=5, instructed=True).demonstrations(3), **{options})
 except kinelex.KinelexError as error: print(error)"""
-    assert "Cannot write the image features" in python(code)
+    assert "Cannot write the decoded pictures" in python(code)
     arguments = ["train", "--task", "obstacle", "--steps", "200", "--width", "32", "--out", str(tmp_path)]
     for size in 100, 5000:  # the log fails; then the policy
         code = f"from kinelex.cli import main; import kinelex.training.train\n{full_disk(size)}main({arguments})"

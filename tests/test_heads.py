@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from kinelex import fit_tokenizer
 from kinelex.models import heads
+from kinelex.models.backbones.unet import TemporalUNet
 from kinelex.models.blueprint import Blueprint
-from kinelex.models.layers import Context, Inputs
+from kinelex.models.layers import Context
 from kinelex.models.network import Network
+from kinelex.models.observation import Observation
 from kinelex.models.recipes import RECIPES
 from kinelex.tokenizers import TOKENIZERS
 
@@ -18,7 +20,8 @@ BLUEPRINT = Blueprint(
     horizon=8,
     dims=3,
     features=5,
-    cameras=0,
+    backbone="small",
+    head="flow",
     width=32,
     depth=2,
     sampling_steps=10,
@@ -44,6 +47,35 @@ def test_euler_with_the_exact_velocity(steps):
     context, chunk = Context(torch.zeros(2, 32)), torch.full((2, 8, 3), 0.5)
     torch.testing.assert_close(head.sample(context, torch.full((2, 24), 2.0)), chunk)
     assert head.loss(context, chunk, torch.ones(2, 8, 3, dtype=bool)) < 1e-8
+
+
+@pytest.mark.parametrize("steps", [1, 4])
+def test_the_median_flow_lands_on_the_chunk_that_it_predicts_and_pays_the_absolute_error(steps):
+    head = heads.MedianFlowHead(replace(BLUEPRINT, sampling_steps=steps), lambda _, x, t: torch.full_like(x, 0.5))
+    context, chunk = Context(torch.zeros(2, 32)), torch.full((2, 8, 3), 0.5)
+    torch.testing.assert_close(head.sample(context), chunk)
+    assert head.loss(context, chunk + 3, torch.ones(2, 8, 3, dtype=bool)) == 3
+
+
+@pytest.mark.parametrize("horizon", [1, 2, 7, 16, 50])
+def test_the_unet_takes_any_horizon_and_mixes_steps(horizon):
+    unet, context = TemporalUNet(replace(BLUEPRINT, horizon=horizon)), Context(torch.randn(2, 32))
+    noisy, time = torch.randn(2, horizon, 3), torch.rand(2)
+    before = unet(context, noisy, time)
+    noisy[0, -1] += 1
+    changed = (unet(context, noisy, time) != before).any(2)
+    assert changed.tolist() == [[True] * horizon, [False] * horizon]
+
+
+def test_act_ignores_padded_steps_and_noise():
+    head, mask = heads.ACTHead(BLUEPRINT), (torch.arange(8) < 5)[None, :, None].expand(2, 8, 3)
+    context, chunk = Context(torch.randn(2, 32), tokens=torch.randn(2, 4, 32)), torch.randn(2, 8, 3)
+    losses = []
+    for padding in 0.0, 99.0:
+        torch.manual_seed(1)
+        losses.append(head.loss(context, torch.where(mask, chunk, padding), mask))
+    assert losses[0] == losses[1]
+    assert head.sample(context).equal(head.sample(context))
 
 
 @pytest.mark.parametrize(("steps", "spread"), [(1, 0), (7, 0), (100, 0.5)])
@@ -76,8 +108,11 @@ def test_padding_neither_trains_nor_dilutes():
 @pytest.mark.parametrize("name", SMALL)
 def test_every_weight_gets_a_gradient(smooth, name):
     chunks, kind = smooth(200, 8, 3), RECIPES[name].tokenizer
-    network = Network(replace(BLUEPRINT, recipe=name), kind and fit_tokenizer(kind, chunks, normalize="none"))
-    network(Inputs(torch.randn(2, 5)), torch.tensor(chunks[:2]).float(), torch.ones(2, 8, 3, dtype=bool)).backward()
+    blueprint = replace(BLUEPRINT, backbone=RECIPES[name].backbone, head=RECIPES[name].head)
+    network = Network(blueprint, kind and fit_tokenizer(kind, chunks, normalize="none"))
+    nothing = dict.fromkeys(["history_mask", "task", "committed", "committed_mask", "dim_mask"], torch.zeros(2, 0))
+    observation = Observation(state=torch.randn(2, 1, 5), **nothing)
+    network(observation, torch.tensor(chunks[:2]).float(), torch.ones(2, 8, 3, dtype=bool)).backward()
     assert [name for name, weight in network.named_parameters() if weight.grad is None or not weight.grad.any()] == []
 
 

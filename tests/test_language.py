@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ import transformers
 import kinelex
 from kinelex import ActionCollator, ActionConstraint, KinelexError, VocabularyMap, fit_tokenizer, load_policy
 from kinelex.data.obstacle import Obstacle
-from kinelex.models.layers import Inputs
 from kinelex.training.build import build_policies
 from kinelex.training.settings import Settings
 from tests.conftest import free_port
@@ -28,7 +28,11 @@ def data():
 def network(data, tiny, recipe, **options):
     _, built, (examples,) = build_policies(data, Settings(recipe=recipe, **tiny | options))
     batch = examples.batch(2, np.random.default_rng(0))
-    inputs = Inputs(torch.tensor(batch.vector), torch.randn(2, 1, 16, 32), ["left", "Pass on the right ."])
+    inputs = replace(
+        batch.observation.map(torch.tensor),
+        image_features=[torch.randn(2, 1, 32, 4, 4)],
+        prompts=["left", "Pass on the right ."],
+    )
     return built, inputs, torch.tensor(batch.chunk), torch.tensor(batch.mask)
 
 
@@ -83,7 +87,7 @@ def test_plain_generate_always_decodes(smooth, tiny, name, search):
 def test_cached_and_uncached_decoding_agree_and_later_tokens_are_hidden(data, tiny):
     built, inputs, *_ = network(data, tiny, "openvla", tokenizer="fast")
     context, decoder, ids, every = (
-        built.backbone(inputs),
+        built.perceive(inputs),
         built.head.decoder,
         torch.randint(78, (2, 5)),
         torch.ones(2, 5, dtype=bool),
@@ -99,18 +103,18 @@ def test_cached_and_uncached_decoding_agree_and_later_tokens_are_hidden(data, ti
 
 def test_oft_placeholders_see_each_other(data, tiny):
     built, inputs, *_ = network(data, tiny, "oft")
-    before = built.head.sample(built.backbone(inputs))
+    before = built.head.sample(built.perceive(inputs))
     built.head.network.placeholders.data[-1] += 1
-    assert (built.head.sample(built.backbone(inputs))[:, 0] != before[:, 0]).all()
+    assert (built.head.sample(built.perceive(inputs))[:, 0] != before[:, 0]).all()
 
 
 @pytest.mark.parametrize("recipe", ["oft", "pi0"])
 def test_padding_is_hidden_and_the_prompt_is_not(data, tiny, recipe):
     built, inputs, *_ = network(data, tiny, recipe)
     noise = torch.randn(2, 10)
-    together = built.head.sample(built.backbone(inputs), noise)[:1]
+    together = built.head.sample(built.perceive(inputs), noise)[:1]
     alone, other = (
-        built.head.sample(built.backbone(Inputs(inputs.vector[:1], inputs.images[:1], [word])), noise[:1])
+        built.head.sample(built.perceive(replace(inputs.map(lambda values: values[:1]), prompts=[word])), noise[:1])
         for word in ("left", "right")
     )
     torch.testing.assert_close(alone, together, atol=1e-5, rtol=1e-4)
@@ -120,7 +124,7 @@ def test_padding_is_hidden_and_the_prompt_is_not(data, tiny, recipe):
 def test_only_tokens_train_an_insulated_backbone(data, tiny):
     built, inputs, chunk, mask = network(data, tiny, "insulated")
     built.backbone.adapt()
-    context, noise = built.backbone(inputs), torch.randn(2, 10)
+    context, noise = built.perceive(inputs), torch.randn(2, 10)
     before = built.head.sample(context, noise)
     built.head.continuous_loss(context, chunk, mask).backward()
     assert all(weight.grad is None for weight in built.backbone.parameters())
@@ -194,4 +198,4 @@ kinelex.train(Obstacle(fps=5, instructed=True).demonstrations(3), "pi0", steps=3
     launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
     environment = os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([sys.executable, *launch.split(), script], check=True, env=environment, timeout=200)
-    assert load_policy(tmp_path).facts["training"]["steps"] == 3
+    assert load_policy(tmp_path).facts.training.steps == 3

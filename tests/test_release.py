@@ -49,6 +49,8 @@ def test_released_tokenizers_open_with_the_same_results(folder):
 )
 def test_released_policies_open_with_the_same_results(folder):
     known = json.loads((folder / "known.json").read_text())
+    for camera, picture in known["observation"].get("images", {}).items():
+        known["observation"]["images"][camera] = np.array(picture, np.uint8)
     np.testing.assert_allclose(
         kinelex.load_policy(folder).infer(known["observation"])["actions"], known["actions"], atol=1e-4
     )

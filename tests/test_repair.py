@@ -75,7 +75,7 @@ def test_other_faults_are_refused_with_their_remedy(kind, actions, dimension):
     data = Dataset(actions, ENDS, 10, PATH[:-1], ActionSpace([dimension]))
     with pytest.raises(KinelexError, match=f"wrong policy.*--ignore {kind}"):
         kinelex.train(data, steps=1, **TINY)
-    assert kinelex.train(data, steps=1, ignore=kind, **TINY).facts["training"]["steps"] == 1
+    assert kinelex.train(data, steps=1, ignore=kind, **TINY).facts.training.steps == 1
 
 
 def test_a_rate_that_contradicts_the_data_is_a_fault(tmp_path):

@@ -28,7 +28,7 @@ def test_squared_error_drives_into_the_obstacle(trained):
     assert kinelex.evaluate(load_policy(trained("regression", 600)), "obstacle").outcomes["collided"] > 60
 
 
-@pytest.mark.parametrize("recipe", ["bins", "fast", "tokens", "cascade", "diffusion", "flow", "hybrid"])
+@pytest.mark.parametrize("recipe", ["bins", "fast", "tokens", "cascade", "diffusion-mlp", "flow", "flow-l1", "hybrid"])
 def test_generative_heads_pass_it_on_both_sides(trained, recipe):
     result = kinelex.evaluate(
         load_policy(trained(recipe, 2000 if recipe == "bins" else 1200)), "obstacle", episodes=300
@@ -111,7 +111,7 @@ def test_two_processes_train_as_one_does(tmp_path):
 
 
 def test_a_policy_holds_its_pipeline_and_checks_itself(tmp_path, monkeypatch):
-    policy = kinelex.train(Obstacle().demonstrations(10), "diffusion", out=tmp_path, horizon=20, steps=20, **TINY)
+    policy = kinelex.train(Obstacle().demonstrations(10), "diffusion-mlp", out=tmp_path, horizon=20, steps=20, **TINY)
     observation = policy.example_observation() | {"seed": 5}
     actions = policy.infer(observation)["actions"]
     np.testing.assert_array_equal(load_policy(tmp_path).infer(observation)["actions"], actions)
@@ -205,7 +205,7 @@ def test_pusht_is_learnt_from_the_human_demonstrations(shared):
 
 
 def test_metaworld_is_learnt_from_its_expert(monkeypatch):
-    monkeypatch.setattr("kinelex.sim.metaworld.DEMONSTRATIONS", 30)
+    monkeypatch.setattr("kinelex.sim.metaworld.TRIES_ALONE", 30)
     policy = kinelex.train(None, "regression", task="metaworld-door-open", steps=600, width=128, depth=2)
     assert kinelex.evaluate(policy, "metaworld-door-open", episodes=6).success_rate > 0.6
 
@@ -226,9 +226,9 @@ def test_compare_trains_heads_in_closed_loop_or_by_proxy(cli, tmp_path, monkeypa
     )
 
 
-@pytest.mark.parametrize("recipe", ["flow", "diffusion", "act", "fast", "parallel", "cascade"])
+@pytest.mark.parametrize("recipe", ["flow-l1", "diffusion", "act", "fast", "parallel", "cascade"])
 def test_an_export_gives_the_same_actions_without_torch(trained, cli, tmp_path, recipe):
-    policy = load_policy(folder := trained(recipe, 150 if recipe in ("act", "parallel") else 1200))
+    policy = load_policy(folder := trained(recipe, 150 if recipe in ("act", "diffusion", "parallel") else 1200))
     cli("export", folder, "--out", tmp_path)
     observations = [
         {"state": [-0.5, 0.002 * i], "seed": i, "committed": [[-0.45, 0.0]] * (i % 3) or None} for i in range(9)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from kinelex.runtime.client import RemotePolicy as RemotePolicy
     from kinelex.runtime.executor import Executor as Executor
     from kinelex.runtime.profile import profile as profile
-    from kinelex.sim.rollout import evaluate as evaluate
+    from kinelex.runtime.robot import run_robot as run_robot
     from kinelex.sim.task import Task as Task
     from kinelex.tokenizers import Tokenizer as Tokenizer
     from kinelex.tokenizers import Tokens as Tokens
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from kinelex.tokenizers.stored import TokenDataset as TokenDataset
     from kinelex.workflows.compare import compare as compare
     from kinelex.workflows.encode import encode as encode
+    from kinelex.workflows.evaluate import evaluate as evaluate
     from kinelex.workflows.mixture import fit_mixture as fit_mixture
     from kinelex.workflows.mixture import train_mixture as train_mixture
     from kinelex.workflows.train import train as train
@@ -65,7 +66,8 @@ _EXPORTS = {
     "runtime.client": ["RemotePolicy"],
     "runtime.executor": ["Executor"],
     "runtime.profile": ["profile"],
-    "sim.rollout": ["evaluate"],
+    "runtime.robot": ["run_robot"],
+    "workflows.evaluate": ["evaluate"],
     "sim.task": ["Task"],
     "tokenizers.processor": ["ActionProcessor"],
     "workflows.train": ["train"],

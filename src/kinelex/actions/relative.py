@@ -73,13 +73,13 @@ class ChunkRelative:
     def widened(self, chunks: ArrayLike, states: ArrayLike) -> list[str]:
         """The dimensions whose first step spreads more once the state is subtracted: they look like deltas."""
         first = as_floats(chunks, "Chunks")[..., :1, :].reshape(-1, 1, len(self.space))
-        offsets = self._shift(first, np.reshape(states, (len(first), -1)), -1)
+        offsets = self.shift(first, np.reshape(states, (len(first), -1)), -1)
         wider = offsets.std((0, 1)) > 1.2 * first.std((0, 1)) + 1e-9
         return [d.name for d, flag in zip(self.space.dimensions, wider, strict=True) if flag and d.mode is None]
 
     def apply(self, chunks: ArrayLike, states: ArrayLike) -> Array:
         """Targets (..., H, D) and the states (..., S) at their start, to offsets (..., H, D)."""
-        offsets = self._shift(chunks, states, -1)
+        offsets = self.shift(chunks, states, -1)
         if self.space.columns(None) and (names := self.widened(chunks, states)):
             message = f"Subtracting the state widens the spread of {listing(names)}: they may already be deltas."
             warn(message)
@@ -87,9 +87,10 @@ class ChunkRelative:
 
     def invert(self, offsets: ArrayLike, states: ArrayLike) -> Array:
         """Offsets (..., H, D) and the same states, to targets."""
-        return self._shift(offsets, states, +1)
+        return self.shift(offsets, states, +1)
 
-    def _shift(self, chunks: ArrayLike, states: ArrayLike, sign: int) -> Array:
+    def shift(self, chunks: ArrayLike, states: ArrayLike, sign: int) -> Array:
+        """`invert` if `sign` is +1; if -1, `apply` without its check for deltas."""
         values, state = as_floats(chunks, "Chunks"), as_floats(states, "States")
         moved = [i for i, column in enumerate(self.columns) if column is not None]
         sources = [column for column in self.columns if column is not None]

@@ -1,8 +1,12 @@
 """Action spaces declared in a CSV, JSON or TOML file."""
 
+import csv
+import io
 import json
 import re
 import tomllib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +14,13 @@ import msgspec
 
 from kinelex.actions.space import SIZED_FIELDS, ActionSpace, Dimension
 from kinelex.base.errors import KinelexError, lookup, reading
-from kinelex.base.storage import PathLike, read_text
+from kinelex.base.files import write_bytes
+from kinelex.base.storage import PathLike, read_text, to_json
 
 MAX_BYTES = 1 << 20
 _COMMENTS = {"note", "notes", "comment", "comments", "remark", "remarks", "description"}
 _WHOLE = re.compile(r"(\d+)([.,]0*)?")  # a spreadsheet saves the index 0 as 0.0
+_FORMULA = re.compile(r"'*[=+@\t\r-]")
 _KEYWORDS = {"mode", "gripper", "convention"}
 _FIELDS = {field: field for field in Dimension.__struct_fields__} | {"units": "unit", "min": "low", "max": "high"}
 _FIELDS |= dict.fromkeys(_COMMENTS, "notes")
@@ -40,6 +46,35 @@ def load_space(path: PathLike, encoding: str | None = None) -> ActionSpace:
             raise KinelexError(f"{path} is not a valid action space: {error}") from error
 
 
+def save_space(space: ActionSpace, path: PathLike) -> None:
+    """Write what `load_space` reads, by the suffix. A table shows every field, so that it is easy to fill in."""
+    path = Path(path)
+    write = lookup("suffix of an action-space file", path.suffix.lower(), _WRITERS)
+    write_bytes(path, write(space))
+
+
+def _table(space: ActionSpace, separator: str) -> bytes:
+    if space.scene is not None:
+        raise KinelexError("A table cannot hold this action space's scene. Write it as .json or .toml.")
+    text = io.StringIO()
+    rows = [Dimension.__struct_fields__, *map(msgspec.structs.astuple, space.dimensions)]
+    csv.writer(text, delimiter=separator).writerows([_as_text(cell) for cell in row] for row in rows)
+    return text.getvalue().encode()
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run a name that looks like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+_WRITERS: dict[str, Callable[[ActionSpace], bytes]] = {
+    ".csv": partial(_table, separator=","),
+    ".tsv": partial(_table, separator="\t"),
+    ".json": to_json,
+    ".toml": lambda space: msgspec.toml.encode({k: v for k, v in msgspec.to_builtins(space).items() if v is not None}),
+}
+
+
 def _field(heading: str) -> str:
     return lookup("action-space field", heading.strip().lower().replace(" ", "_"), _FIELDS)
 
@@ -50,7 +85,7 @@ def _rows(path: Path, encoding: str | None) -> list[dict[str, Any]]:
     sheet = Sheet(path, encoding)
     columns = {}
     for name, column in sheet.columns.items():
-        cells = column.to_pylist()
+        cells = [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in column.to_pylist()]
         if _field(name) in SIZED_FIELDS:
             cells = [number if cell else "" for cell, number in zip(cells, sheet.numbers(name).tolist(), strict=True)]
         elif _field(name) == "state":

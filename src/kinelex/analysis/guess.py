@@ -30,6 +30,11 @@ class Guess:
     gripper: bool
 
 
+def named_mode(name: str) -> Mode | None:
+    """What a dimension's name says it is, as in `wheel.vel`."""
+    return next((mode for mode, words in _NAMED_MODES.items() if re.search(words, name.lower())), None)
+
+
 def guess_meanings(data: Dataset) -> list[Guess]:
     """From names, and from how each dimension follows the state."""
     rows = spread_indices(len(data.actions), SAMPLE)
@@ -55,7 +60,7 @@ def guess_meanings(data: Dataset) -> list[Guess]:
         near = (gaps < 0.6 * actions[:, i].std()) & (follows[i] > 0.8)
         if column is None and near.any():
             column = i if i < len(near) and near[i] else int(np.where(near, gaps, np.inf).argmin())
-        mode = next((mode for mode, words in _NAMED_MODES.items() if re.search(words, dimension.name.lower())), None)
+        mode = named_mode(dimension.name)
         two_levels = len(np.unique(actions[:, i])) == 2
         if mode is None and (two_levels or (column is not None and near[column])):
             mode = "absolute"
@@ -67,11 +72,18 @@ def guess_meanings(data: Dataset) -> list[Guess]:
     return guesses
 
 
-def assumed_space(space: ActionSpace, guesses: list[Guess]) -> ActionSpace:
-    """`space` completed for measuring what-ifs: with the guesses, and absolute where there is none."""
+def guessed_space(space: ActionSpace, guesses: list[Guess]) -> ActionSpace:
+    """`space` with the guesses where it declares nothing. What is not known stays undeclared."""
 
     def completed(dimension: Dimension, guess: Guess) -> Dimension:
         gripper = dimension.gripper or ("continuous" if guess.gripper else None)
-        return replace(dimension, mode=dimension.mode or guess.mode or "absolute", state=guess.state, gripper=gripper)
+        state = guess.state if dimension.state is None else dimension.state
+        return replace(dimension, mode=dimension.mode or guess.mode, state=state, gripper=gripper)
 
-    return ActionSpace([completed(*pair) for pair in zip(space.dimensions, guesses, strict=True)])
+    return ActionSpace([completed(*pair) for pair in zip(space.dimensions, guesses, strict=True)], space.scene)
+
+
+def assumed_space(space: ActionSpace, guesses: list[Guess]) -> ActionSpace:
+    """`space` completed for measuring what-ifs: with the guesses, and absolute where there is none."""
+    guessed = zip(guessed_space(space, guesses).dimensions, guesses, strict=True)
+    return ActionSpace([replace(d, mode=d.mode or "absolute", state=guess.state) for d, guess in guessed])

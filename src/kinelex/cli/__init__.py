@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 
 from kinelex import __version__
 from kinelex.base.errors import KinelexError, printable
-from kinelex.cli import measure, policies
+from kinelex.cli import measure, policies, training
 
 app = App(
     name="kinelex",
@@ -19,7 +19,7 @@ app = App(
     result_action="return_value",
 )
 COMMANDS: list[Callable[..., None]] = [measure.demo, measure.inspect, measure.compare, measure.fit, measure.encode]
-COMMANDS += [policies.train, policies.eval, policies.profile, policies.serve, policies.export]
+COMMANDS += [training.train, training.eval, policies.profile, policies.run, policies.serve, policies.export]
 for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)
 

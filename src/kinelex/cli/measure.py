@@ -26,6 +26,7 @@ def inspect(
     /,
     *,
     horizon: int | None = None,
+    write_space: Path | None = None,
     json: Json = False,
     reading: Reading = Reading(),
     reused: Reused = Reused(),
@@ -35,13 +36,20 @@ def inspect(
     Args:
         data: A file, a folder or a Hub name.
         horizon: Steps in a chunk, for counting idle ones; one second by default.
+        write_space: Write the guessed action space to this CSV, JSON or TOML file, to correct and keep.
     """
     import kinelex
-    from kinelex.report.terminal import show_inspection
+    from kinelex.actions.space_file import save_space
+    from kinelex.analysis.guess import guessed_space
+    from kinelex.report.terminal import say, show_inspection
 
-    (print_json if json else show_inspection)(
-        kinelex.inspect(reading.load(data), horizon=horizon, statistics=reused.load())
-    )
+    dataset = reading.load(data)
+    inspection = kinelex.inspect(dataset, horizon=horizon, statistics=reused.load())
+    if write_space is not None:
+        save_space(guessed_space(dataset.space, inspection.guesses), write_space)
+    (print_json if json else show_inspection)(inspection)
+    if write_space is not None and not json:
+        say(f"\nWrote {write_space}. It holds guesses: correct them, add units and limits, and pass it as --space.")
 
 
 def compare(

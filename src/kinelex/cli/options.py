@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import re
 import sys
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from kinelex.base.errors import KinelexError
+from kinelex.base.errors import KinelexError, listing
 
 if TYPE_CHECKING:
     from kinelex.actions import Statistics
@@ -19,7 +20,7 @@ Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
 
 @Parameter(name="*", group="Reading the data")
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class Files:
     fps: float | None = None
     """The control rate in Hz, where the data does not store it."""
     space: Path | None = None
@@ -30,8 +31,6 @@ class Reading:
     """The same for the state."""
     episode_column: str | None = None
     """The column that numbers, flags or bounds the episodes; '' if none does."""
-    episodes: str | None = None
-    """Keep only these, by position: 0-9,12."""
     split: str | None = None
     """The RLDS split or robomimic mask."""
     exclude: tuple[str, ...] = ()
@@ -40,6 +39,24 @@ class Reading:
     """That of text files, such as cp1252, where it is not Unicode."""
     swap_colours: bool = False
     """Swap red and blue, for pictures that come back with them the wrong way round."""
+
+
+@Parameter(name="*", group="Reading the data")
+@dataclass(frozen=True, kw_only=True)
+class Reading(Files):
+    episodes: str | None = None
+    """Keep only these, by position: 0-9,12."""
+
+    def words(self) -> list[str]:
+        """These options as they are typed."""
+        words = []
+        for name, value in vars(self).items():
+            flag = f"--{name.replace('_', '-')}"
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words += [f"{flag}={each}" for each in (value if isinstance(value, tuple) else [value])]
+        return words
 
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {"episodes": None if self.episodes is None else _ranges(self.episodes)}
@@ -90,6 +107,30 @@ class Reused:
         from kinelex.actions import load_statistics
 
         return None if self.stats is None else load_statistics(self.stats, self.stats_key)
+
+
+def open_policy(name: str, *, keys: dict[str, str] | None = None, **options: Any) -> Any:
+    """The policy at a ws:// address, or in a folder: Kinelex's own, an export, or a LeRobot checkpoint."""
+    import kinelex
+    from kinelex.runtime.lerobot import is_checkpoint, load_checkpoint
+
+    remote = name.startswith(("ws://", "wss://"))
+    if keys and not remote:
+        raise KinelexError(f"--map renames keys for a server, but {name} is a folder. Leave it out.")
+    if not remote and not is_checkpoint(Path(name)):
+        return kinelex.load_policy(name, **options)
+    if given := [option for option, value in options.items() if value is not None]:
+        raise KinelexError(f"{name} is not a Kinelex policy's folder, so {listing(given)} cannot be set here.")
+    if remote:
+        return kinelex.RemotePolicy(name, api_key=os.environ.get("KINELEX_API_KEY"), keys=keys)
+    return load_checkpoint(Path(name))
+
+
+def renamings(pairs: tuple[str, ...]) -> dict[str, str]:
+    """What `--map OLD=NEW` says."""
+    if not all("=" in pair for pair in pairs):
+        raise KinelexError(f"--map takes OLD_KEY=NEW_KEY, such as observation/state=state, not {list(pairs)}.")
+    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def print_json(record: object) -> None:

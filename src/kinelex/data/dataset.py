@@ -26,6 +26,16 @@ class Census(NamedTuple):
     statistics: Statistics
 
 
+class Shard(NamedTuple):
+    """Where a run of episodes lies. Any process that opens the same data can read it from this."""
+
+    tables: range
+    episodes: range
+    """Among those in `tables`, whose first and last may be parts of a neighbour's."""
+    first_episode: int
+    """The first one's position in the whole dataset."""
+
+
 class Dataset:
     """Episodes of actions, end to end.
 
@@ -212,6 +222,18 @@ class Dataset:
             return self
         rows = np.concatenate([np.zeros(0, np.int64), *map(self.rows, chosen)])
         return self._derive(self.actions[rows], self.episode_lengths[chosen], rows, self.fps)
+
+    def load(self) -> "Dataset":
+        """All of it, with its actions in memory."""
+        return self
+
+    def sample(self) -> "Dataset":
+        """All of it, unless it is too large to hold: see `open_dataset`."""
+        return self
+
+    def shards(self) -> Iterator[tuple[Shard, "Dataset"]]:
+        """Every episode once, in order, in runs that fit in memory."""
+        yield Shard(range(0), range(len(self.episode_ends)), 0), self
 
     def split(self) -> tuple["Dataset", "Dataset"]:
         """Training and held-out episodes. See `held_out`."""

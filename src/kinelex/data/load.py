@@ -80,7 +80,7 @@ def open_dataset(
     encoding: str | None = None,
     **choices: Any,
 ) -> Stream:
-    """`load_dataset`'s arguments, for data too large to load: the result has `shards()` and `sample()`."""
+    """`load_dataset`'s arguments, but nothing is read until it is used; `shards()` and `sample()` hold only a part."""
     exclude = [exclude] if isinstance(exclude, str) else exclude
     if is_uri(path):
         from kinelex.data.readers.parquet import read_remote

@@ -98,8 +98,10 @@ def _seek(container: Any, time: float) -> tuple[Iterator[Any], Any]:
         back = max(2 * back, 0.25)
 
 
-def resize(picture: Array, size: int) -> Array:
-    """To (size, size, 3), without cropping."""
+def resize(picture: Array, size: tuple[int, int]) -> Array:
+    """To (height, width, 3), without cropping."""
     from PIL import Image
 
-    return np.asarray(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR, reducing_gap=2))
+    if picture.shape[:2] == size:
+        return picture
+    return np.asarray(Image.fromarray(picture).resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=2))

@@ -1,9 +1,9 @@
 """Datasets too large to hold: a stream of shards of whole episodes, and a sample with statistics of the whole."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError
 from kinelex.data.assemble import assemble
 from kinelex.data.columns import Choices
-from kinelex.data.dataset import Census, Dataset
+from kinelex.data.dataset import Census, Dataset, Shard
 from kinelex.data.episodes import SORTED
 from kinelex.data.table import Recording, Table
 
@@ -20,27 +20,34 @@ SHARD_FRAMES = 400_000
 SAMPLE_FRAMES = 1_500_000
 
 
-class Shard(NamedTuple):
-    """Where a run of episodes lies. Any process that opens the same data can read it from this."""
+class _Drawn(NamedTuple):
+    """One episode of a sample."""
 
-    tables: range
-    episodes: range
-    """Among those in `tables`, whose first and last may be parts of a neighbour's."""
-    first_episode: int
-    """The first one's position in the whole dataset."""
+    draw: float
+    shard: Shard
+    episode: int
+    actions: Array
+    states: Array | None
+    tasks: Array
 
 
-@dataclass(frozen=True)
-class Stream:
-    """An opened dataset of which nothing has been read but its layout."""
+class Stream(Dataset):
+    """A dataset of which nothing has been read but its layout. `shards` and `sample` never hold it whole."""
 
-    recording: Recording
-    name: str
-    choices: Choices
-    shard_frames: int = field(default_factory=lambda: SHARD_FRAMES)
+    def __init__(self, recording: Recording, name: str, choices: Choices) -> None:
+        self.recording = recording
+        self.name = name
+        self.choices = choices
+        self.shard_frames = SHARD_FRAMES
+
+    def __getattr__(self, attribute: str) -> Any:
+        """Any other use reads it all, once."""
+        if attribute.startswith("__") or "actions" in vars(self):
+            raise AttributeError(attribute)
+        vars(self).update(vars(self.load()) | vars(self))
+        return getattr(self, attribute)
 
     def load(self) -> Dataset:
-        """All of it."""
         return assemble(self.recording, self.name, self.choices)[0]
 
     @cached_property
@@ -86,8 +93,8 @@ class Stream:
         if frames <= SAMPLE_FRAMES or self.choices.episodes is not None or len(self._tables) == 1:
             return self.load()
         rng, running, count, seen = np.random.default_rng(0), None, 0, 0
-        kept: list[tuple[float, Array, Array | None, Array]] = []
-        for _, data in self.shards():
+        kept: list[_Drawn] = []
+        for shard, data in self.shards():
             running = running or RunningStatistics(len(data.space))
             running.update(data.actions)
             count, seen = count + len(data.episode_ends), seen + len(data.actions)
@@ -95,17 +102,19 @@ class Stream:
             for episode, draw in enumerate(rng.random(len(data.episode_ends))):
                 if draw < bar or not kept:
                     rows = data.rows(episode)
-                    kept.append(
-                        (
-                            draw,
-                            data.actions[rows],
-                            None if data.states is None else data.states[rows],
-                            data.frame_tasks[rows],
-                        )
-                    )
-            kept = [entry for entry in kept if entry[0] < bar] or kept[:1]
-        _, actions, states, tasks = zip(*kept, strict=True)
+                    own = None if data.states is None else data.states[rows]
+                    kept.append(_Drawn(draw, shard, episode, data.actions[rows], own, data.frame_tasks[rows]))
+            kept = [entry for entry in kept if entry.draw < bar] or kept[:1]
+        *_, actions, states, tasks = zip(*kept, strict=True)
         alike = all(part is not None and part.shape[1] == states[0].shape[1] for part in states)
+        ends, read = np.cumsum(list(map(len, actions))), lru_cache(1)(self.read)
+
+        def pictures(camera: str, frames: Array) -> Iterator[Array]:
+            """Those of one episode, from its own shard."""
+            index = int(np.searchsorted(ends, frames[0], side="right"))
+            source = read(kept[index].shard)
+            yield from source.cameras[camera](frames - ends[index] + source.episode_ends[kept[index].episode])
+
         note = (
             f"Figures come from a random sample of {len(kept):,} of the {count:,} episodes. "
             f"Statistics cover all {seen:,} "
@@ -113,14 +122,15 @@ class Stream:
         )
         return Dataset(
             np.concatenate(actions),
-            np.cumsum(list(map(len, actions))),
+            ends,
             data.fps,
             np.concatenate(states) if alike else None,
             data.space,
             name=self.name,
             state_names=data.state_names,
             tasks=np.concatenate(tasks),
-            absent_cameras=[*data.cameras, *data.absent_cameras],
+            cameras=lambda: {name: partial(pictures, name) for name in data.cameras},
+            absent_cameras=data.absent_cameras,
             notes=[note, *data.notes],
             columns=data.columns,
             stored_fps=data.stored_fps,

@@ -53,7 +53,7 @@ class CameraCheck:
     example: Array
 
     @classmethod
-    def fit(cls, data: Dataset, camera: str, size: int) -> Self:
+    def fit(cls, data: Dataset, camera: str, size: tuple[int, int]) -> Self:
         count = np.clip(SAMPLE_FRAMES // data.episode_lengths.mean(), *SAMPLE_EPISODES)
         pictures, owners, shapes, frozen = [], [], set(), 0.0
         for episode in spread_indices(len(data.episode_ends), int(count)).tolist():
@@ -81,8 +81,8 @@ class CameraCheck:
             example=pictures[0],
         )
 
-    def frame(self, name: str, picture: Array, size: int) -> Array:
-        """`picture` (height, width, 3) without any letterbox, at (size, size, 3)."""
+    def frame(self, name: str, picture: Array, size: tuple[int, int]) -> Array:
+        """`picture` (height, width, 3) without any letterbox, at the height and width of `size`."""
         (height, width), (own_height, own_width) = picture.shape[:2], self.shape
         scale = min(height / own_height, width / own_width)
         top, left = (height - round(scale * own_height)) // 2, (width - round(scale * own_width)) // 2
@@ -90,7 +90,7 @@ class CameraCheck:
             rows, columns = _black_edges(picture)
             if rows >= top - 1 and columns >= left - 1:
                 picture = picture[top : top + round(scale * own_height), left : left + round(scale * own_width)]
-            elif (height, width) != (size, size):  # at that size, it has been resized for this policy
+            elif (height, width) != size:  # at that size, it has been resized for this policy
                 self._refuse_aspect(name, f"is {width} x {height}")
         return resize(picture, size)
 

@@ -36,8 +36,9 @@ class Guard:
         """Raise `ObservationError` if the state (S,) or a picture, at the network's size, cannot be right."""
         if self.states is not None:
             self.states.check(state)
-        for name, camera in self.cameras.items():
-            camera.check(name, pictures[name], self.cameras)
+        for name, picture in pictures.items():
+            if name in self.cameras:
+                self.cameras[name].check(name, picture, self.cameras)
 
     def watch(self) -> FreezeWatch:
         """A new watch, for one episode or one client."""

@@ -3,15 +3,26 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 
-class Inputs(NamedTuple):
-    vector: Tensor
-    """(B, features): the state, and the steps already committed."""
-    images: Tensor | None = None
-    """(B, cameras, patches, channels), from the frozen image encoder."""
-    prompts: list[str] | None = None
+class FeatureMap(NamedTuple):
+    """What an encoder made of one camera. Positions run from -1 to 1 across the picture, down and then right."""
+
+    values: Tensor
+    """(B, T, channels, rows, columns)."""
+    offset: Tensor
+    """(B, 2): where the map's centre lies in the recorded picture, which augmentation has shifted."""
+
+    def positions(self) -> Tensor:
+        """Where each cell lies in the recorded picture, (B, 1, rows * columns, 2).
+
+        Undoing the shift teaches an encoder to track things, without blurring where they are in the scene.
+        """
+        axes = [(2 * torch.arange(size, device=self.offset.device) + 1) / size - 1 for size in self.values.shape[3:]]
+        centres = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1).flatten(0, 1)
+        return centres + self.offset[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -20,11 +31,13 @@ class Context:
 
     features: Tensor
     """(B, width)."""
+    tokens: Tensor | None = None
+    """(B, N, width), for a head that attends to them."""
     memory: tuple[tuple[Tensor, Tensor], ...] = ()
     """A language model's cached keys and values, each (B, heads, T, head size), by layer."""
-    seen: Tensor | None = None
+    attention_mask: Tensor | None = None
     """(B, T), false where the memory is padding."""
-    real: Tensor | None = None
+    dim_mask: Tensor | None = None
     """(B, 1, D), 0 on the dimensions that a row's robot lacks."""
 
 
@@ -48,6 +61,12 @@ class Trunk(nn.Module):
 
 def mlp(inputs: int, width: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, outputs))
+
+
+def time_features(time: Tensor) -> Tensor:
+    """Noise levels (B,) from 0 to 1, as waves (B, 8)."""
+    angles = time[:, None] * time.new_tensor([1.5, 3, 6, 12])
+    return torch.cat([angles.sin(), angles.cos()], 1)
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -1,87 +1,111 @@
-"""The named pairings of a backbone and a head."""
+"""The backbones and heads that a blueprint can name, and the recipes that pair them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from torch import nn
-
 from kinelex.models import heads
+from kinelex.models.backbones.base import Backbone
 from kinelex.models.backbones.expert import ActionExpert
 from kinelex.models.backbones.film import FilmBackbone
 from kinelex.models.backbones.language import LanguageBackbone, LanguageDecoder, LanguageRegressor
 from kinelex.models.backbones.small import SmallBackbone
+from kinelex.models.backbones.transformer import TokenBackbone
+from kinelex.models.backbones.unet import TemporalUNet
 from kinelex.models.blueprint import Blueprint
 from kinelex.models.heads import Head
 
-Build = Callable[[Blueprint, Any], tuple[nn.Module, Head]]
-"""Takes the blueprint and the fitted tokenizer, if the recipe has one."""
+BuildHead = Callable[[Blueprint, Any, Any], Head]
+"""Takes the blueprint, the fitted tokenizer if there is one, and the backbone."""
+
+
+def _softmax(b: Blueprint, tokenizer: Any, _: Any) -> Head:
+    return heads.TokenHead(b, tokenizer, heads.CausalDecoder(b, tokenizer))
+
+
+def _flow(b: Blueprint, *_: Any) -> Head:
+    return heads.FlowHead(b, heads.Denoiser(b))
+
+
+def _next_token(b: Blueprint, tokenizer: Any, language: LanguageBackbone) -> Head:
+    return heads.TokenHead(b, tokenizer, LanguageDecoder(language, tokenizer))
+
+
+def _expert(b: Blueprint, _: Any, language: LanguageBackbone) -> Head:
+    return heads.FlowHead(b, ActionExpert(b, language))
+
+
+BACKBONES: dict[str, Callable[[Blueprint, int], Backbone]] = {
+    "small": SmallBackbone,
+    "tokens": TokenBackbone,
+    "film": FilmBackbone,
+    "language": LanguageBackbone,
+}
+HEADS: dict[str, BuildHead] = {
+    "squared": lambda b, *_: heads.RegressionHead(b, heads.Regressor(b), power=2),
+    "l1": lambda b, *_: heads.RegressionHead(b, heads.Regressor(b), power=1),
+    "act": lambda b, *_: heads.ACTHead(b),
+    "softmax": _softmax,
+    "parallel": lambda b, tokenizer, _: heads.TokenHead(b, tokenizer, heads.ParallelDecoder(b, tokenizer)),
+    "codewords": lambda b, tokenizer, _: heads.CascadeHead(b, tokenizer),
+    "mlp-diffusion": lambda b, *_: heads.DiffusionHead(b, heads.Denoiser(b)),
+    "unet-diffusion": lambda b, *_: heads.DiffusionHead(b, TemporalUNet(b)),
+    "flow": _flow,
+    "median-flow": lambda b, *_: heads.MedianFlowHead(b, heads.Denoiser(b, carries_noise=False)),
+    "hybrid": lambda *parts: heads.HybridHead(_softmax(*parts), _flow(*parts)),
+    "next-token": _next_token,
+    "placeholders": lambda b, _, language: heads.RegressionHead(b, LanguageRegressor(b, language), power=1),
+    "expert": _expert,
+    "insulated": lambda *parts: heads.HybridHead(_next_token(*parts), _expert(*parts), insulated=True),
+}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    build: Build
+    """A head on a backbone, with the defaults that suit them."""
+
+    head: str
+    backbone: str = "small"
     tokenizer: str | None = None
     """The default tokenizer, for a head that needs one."""
     reader: Literal["text", "language"] | None = None
     """The pretrained model that reads the prompt. A recipe with one also reads the cameras."""
     chunked: bool = True
     """False if, with its default tokenizer, it predicts one step as published."""
+    history: int = 1
+    image_history: bool = False
+    width: int = 256
+    batch_size: int = 256
+    learning_rate: float = 2e-3
 
 
-def small(head: Callable[[Blueprint, Any], Head], tokenizer: str | None = None) -> Recipe:
-    """A recipe of `head` on the small backbone."""
-    return Recipe(lambda b, fitted: (SmallBackbone(b), head(b, fitted)), tokenizer)
-
-
-def _language(
-    head: Callable[[Blueprint, Any, LanguageBackbone], Head], tokenizer: str | None = None, chunked: bool = True
-) -> Recipe:
-    return Recipe(lambda b, fitted: (lm := LanguageBackbone(b), head(b, fitted, lm)), tokenizer, "language", chunked)
-
-
-def _softmax(b: Blueprint, tokenizer: Any) -> Head:
-    return heads.TokenHead(b, tokenizer, heads.CausalDecoder(b, tokenizer))
-
-
-def _parallel(b: Blueprint, tokenizer: Any) -> Head:
-    return heads.TokenHead(b, tokenizer, heads.ParallelDecoder(b, tokenizer))
-
-
-def _flow(b: Blueprint, _: Any = None) -> Head:
-    return heads.FlowHead(b, heads.Denoiser(b))
-
-
-def _next_token(b: Blueprint, tokenizer: Any, lm: LanguageBackbone) -> Head:
-    return heads.TokenHead(b, tokenizer, LanguageDecoder(lm, tokenizer))
-
-
-def _expert(b: Blueprint, _: Any, lm: LanguageBackbone) -> Head:
-    return heads.FlowHead(b, ActionExpert(b, lm))
+def _published(head: str, tokenizer: str | None = None, *, chunked: bool = True) -> Recipe:
+    return Recipe(head, "language", tokenizer, "language", chunked, history=0, batch_size=16, learning_rate=1e-3)
 
 
 RECIPES = {
-    "regression": small(lambda b, _: heads.RegressionHead(b, heads.Regressor(b), power=2)),
-    "l1": small(lambda b, _: heads.RegressionHead(b, heads.Regressor(b), power=1)),
-    "act": small(lambda b, _: heads.CVAEHead(b)),
-    "bins": small(_softmax, "bins"),
-    "fast": small(_softmax, "fast"),
-    "tokens": small(_softmax, "cascade"),
-    "parallel": small(_parallel, "bins"),
-    "cascade": small(heads.CascadeHead, "cascade"),
-    "diffusion": small(lambda b, _: heads.DiffusionHead(b, heads.Denoiser(b))),
-    "flow": small(_flow),
-    "hybrid": small(lambda b, tokenizer: heads.HybridHead(_softmax(b, tokenizer), _flow(b)), "fast"),
-    "rt1": Recipe(lambda b, tokenizer: (FilmBackbone(b), _parallel(b, tokenizer)), "rt1", "text", chunked=False),
-    "openvla": _language(_next_token, "openvla", chunked=False),
-    "oft": _language(lambda b, _, lm: heads.RegressionHead(b, LanguageRegressor(b, lm), power=1)),
-    "pi0": _language(_expert),
-    "insulated": _language(
-        lambda b, t, lm: heads.HybridHead(_next_token(b, t, lm), _expert(b, t, lm), insulated=True), "fast"
-    ),
+    "regression": Recipe("squared"),
+    "l1": Recipe("l1"),
+    "act": Recipe("act", "tokens", history=0, width=128, batch_size=32, learning_rate=1e-3),
+    "bins": Recipe("softmax", tokenizer="bins"),
+    "fast": Recipe("softmax", tokenizer="fast"),
+    "tokens": Recipe("softmax", tokenizer="cascade"),
+    "parallel": Recipe("parallel", tokenizer="bins"),
+    "cascade": Recipe("codewords", tokenizer="cascade"),
+    "diffusion": Recipe("unet-diffusion", image_history=True, width=128, batch_size=64, learning_rate=1e-3),
+    "diffusion-mlp": Recipe("mlp-diffusion"),
+    "flow": Recipe("flow"),
+    "flow-l1": Recipe("median-flow"),
+    "hybrid": Recipe("hybrid", tokenizer="fast"),
+    "rt1": Recipe("parallel", "film", "rt1", "text", chunked=False, history=0, batch_size=64, learning_rate=1e-3),
+    "openvla": _published("next-token", "openvla", chunked=False),
+    "oft": _published("placeholders"),
+    "pi0": _published("expert"),
+    "insulated": _published("insulated", "fast"),
 }
 
 
 def register_head(name: str, head: Callable[[Blueprint, Any], Head], tokenizer: str | None = None) -> None:
     """Make a head a recipe on the small backbone, for `train` and `compare`. It gets the fitted tokenizer."""
-    RECIPES[name] = small(head, tokenizer)
+    HEADS[f"registered {name}"] = lambda b, fitted, _: head(b, fitted)
+    RECIPES[name] = Recipe(f"registered {name}", tokenizer=tokenizer)

@@ -1,4 +1,4 @@
-"""Export a small-backbone policy to ONNX."""
+"""Export a policy to ONNX."""
 
 import logging
 import warnings
@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError
 from kinelex.base.storage import PathLike
-from kinelex.models.backbones.small import SmallBackbone
-from kinelex.models.heads import TokenHead
-from kinelex.policy.onnx_backend import OnnxBackend
+from kinelex.models.observation import Observation
+from kinelex.policy.onnx_backend import OnnxBackend, graph_inputs
 from kinelex.policy.policy import Policy
+from kinelex.policy.request import checked
 from kinelex.policy.store import EXPORT, POLICY, answers, require_same, save_policy
 from kinelex.policy.torch_backend import TorchBackend
 
@@ -31,39 +31,36 @@ class _Call(nn.Module):
 
 def export_policy(policy: Policy, folder: PathLike) -> Policy:
     """Write the ONNX graphs with the whole pipeline, once they give the policy's own actions."""
-    if not isinstance(policy.backend, TorchBackend) or not isinstance(policy.backend.network.backbone, SmallBackbone):
+    if not isinstance(policy.backend, TorchBackend) or not policy.backend.network.backbone.exports:
         raise KinelexError(
-            f"Only PyTorch policies on the small backbone export, not this {policy.blueprint.recipe!r}. "
+            f"Only PyTorch policies without a language model export, not this {policy.blueprint.recipe!r}. "
             "Serve it instead."
         )
     if POLICY.path(folder).exists():
         raise KinelexError(f"{folder} holds a policy, which would load in place of the export. Choose another folder.")
-    network, b, size, device = (
-        policy.backend.network,
-        policy.blueprint,
-        policy.pipeline.image_size,
-        policy.backend.device,
-    )
-    head = network.head
+    network, device, b = policy.backend.network, policy.backend.device, policy.blueprint
+    first_pass, step = network.head.graphs()
+    request = checked(policy.pipeline, policy.example_observation(), np.random.default_rng(0))
+    example = policy.observe([request, request])
+    arrays = {"noise": np.zeros((2, b.horizon * b.dims), np.float32)} | graph_inputs(example)
+    inputs = {name: torch.as_tensor(values, device=device) for name, values in arrays.items() if values.size}
 
-    def main(vector: Tensor, noise: Tensor, pictures: Tensor | None = None) -> Any:
-        context = network.perceive(vector, pictures)
-        return head.decoder.start(context) if isinstance(head, TokenHead) else head.sample(context, noise)
+    def main(*tensors: Tensor) -> Any:
+        given = dict(zip(inputs, tensors, strict=True))
+        noise = given["noise"]
+        empty = {name: noise.new_zeros(noise.shape[0], *values.shape[1:]) for name, values in example.numbers().items()}
+        numbers: dict[str, Any] = {name: given.get(name, nothing) for name, nothing in empty.items()}
+        images = [tensor for name, tensor in given.items() if name not in numbers and name != "noise"]
+        return first_pass(network.perceive(Observation(**numbers, images=images)), noise)
 
-    inputs = {
-        "vector": torch.zeros(2, b.features, device=device),
-        "noise": torch.zeros(2, b.horizon * b.dims, device=device),
-    }
-    if b.cameras:
-        inputs["pictures"] = torch.zeros(2, b.cameras, size, size, 3, dtype=torch.uint8, device=device)
     graphs = {"main": _graph(_Call(network, main), inputs)}
-    if isinstance(head, TokenHead):
+    if step is not None:
         state = {
-            "cache": main(**inputs),
+            "cache": main(*inputs.values()),
             "previous": torch.zeros(2, dtype=torch.int64, device=device),
             "position": torch.tensor(1, device=device),
         }
-        graphs["step"] = _graph(_Call(network, head.decoder.step), state)
+        graphs["step"] = _graph(_Call(network, step), state)
     exported = Policy(policy.pipeline, b, policy.tokenizer, OnnxBackend(graphs, b, policy.tokenizer), policy.facts)
     noise = np.random.default_rng(1).standard_normal((5, b.horizon, b.dims))
     require_same(exported, noise, answers(policy, noise), "The export")

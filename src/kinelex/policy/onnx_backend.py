@@ -6,7 +6,14 @@ import onnxruntime
 from kinelex.base.arrays import Array
 from kinelex.base.storage import Tree
 from kinelex.models.blueprint import Blueprint
+from kinelex.models.observation import Observation
+from kinelex.policy.migrations import packed_inputs
 from kinelex.tokenizers import Tokenizer
+
+
+def graph_inputs(observation: Observation[Array]) -> dict[str, Array]:
+    """An observation's arrays, by the names that a graph gives them."""
+    return observation.numbers() | {f"camera_{i}": pictures for i, pictures in enumerate(observation.images)}
 
 
 class OnnxBackend:
@@ -14,7 +21,7 @@ class OnnxBackend:
 
     def __init__(self, graphs: Tree, blueprint: Blueprint, tokenizer: Tokenizer | None) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 0 if blueprint.cameras else 1  # a small network is fastest on one thread
+        options.intra_op_num_threads = 0 if blueprint.pretrained else 1  # a small network is fastest on one thread
         self.graphs, self.tokenizer, self.temperature = graphs, tokenizer, max(blueprint.temperature, 1e-6)
         self._sessions = {
             name: onnxruntime.InferenceSession(graph.tobytes(), options, ["CPUExecutionProvider"])
@@ -24,12 +31,13 @@ class OnnxBackend:
             name: [entry.name for entry in session.get_inputs()] for name, session in self._sessions.items()
         }
 
-    def _run(self, graph: str, **inputs: Array | None) -> list[Array]:
+    def _run(self, graph: str, **inputs: Array) -> list[Array]:
         outputs: list[Array] = self._sessions[graph].run(None, {name: inputs[name] for name in self._inputs[graph]})
         return outputs
 
-    def sample(self, vector: Array, pictures: Array | None, prompts: list[str], noise: Array) -> Array:
-        (output,) = self._run("main", vector=vector, pictures=pictures, noise=noise)
+    def sample(self, observation: Observation[Array], noise: Array) -> Array:
+        inputs = packed_inputs(observation) if "vector" in self._inputs["main"] else graph_inputs(observation)
+        (output,) = self._run("main", noise=noise, **inputs)
         if "step" not in self._sessions or self.tokenizer is None:
             return output
 

@@ -1,20 +1,64 @@
 """Everything between robot units and the network, for training and serving alike."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
 
-from kinelex.actions import ActionSpace, ChunkRelative, Normalizer, Unwrap
-from kinelex.actions.circles import Circles
-from kinelex.actions.scene import ObjectFrame
+from kinelex.actions import ActionSpace
 from kinelex.base.arrays import Array
 from kinelex.base.storage import Tree
 from kinelex.guard import Guard
-from kinelex.guard.envelope import positions
-from kinelex.policy.slot import Slot
+from kinelex.models.observation import Observation
+from kinelex.policy.object_frame import ObjectFrame
+from kinelex.policy.transforms import (
+    Motion,
+    NormalizeActions,
+    NormalizeStates,
+    Pad,
+    Park,
+    Relative,
+    Respell,
+    Transform,
+    Window,
+)
+
+T = TypeVar("T", bound=Transform)
+TRANSFORMS: dict[str, type[Transform]] = {
+    kind.kind: kind for kind in (Park, Respell, Relative, ObjectFrame, NormalizeStates, Motion, NormalizeActions, Pad)
+}
+
+
+class History(NamedTuple):
+    """The earlier observations that a policy reads, where they are known."""
+
+    steps: int = 0
+    stride: int = 1
+    """The ticks from one to the next."""
+    images: bool = False
+    """Whether it reads their pictures, or only their states."""
+
+    @classmethod
+    def of(cls, metadata: Mapping[str, Any]) -> Self:
+        """What a policy's metadata asks for. A server that is not Kinelex's asks for none."""
+        return cls(**metadata.get("history", {})) if "max_committed" in metadata else cls()
+
+    @property
+    def frames(self) -> int:
+        """The pictures that it reads of each camera."""
+        return 1 + self.steps if self.images else 1
+
+
+class Slot(NamedTuple):
+    """One robot's place in a network that several share."""
+
+    robot: int
+    robots: int
+    prompts: int
+    """The room for known prompts."""
+    dims: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,22 +69,16 @@ class Pipeline:
     execute_steps: int
     state_names: list[str]
     """Empty if the policy reads no state."""
-    cameras: list[str]
-    image_size: int
+    cameras: dict[str, tuple[int, int]]
+    """The height and width at which the network sees each."""
     prompts: list[str] | None
     """The prompts that it knows; empty if it reads any text; `None` if it reads none."""
-    anchors: list[int | None]
-    """The state column that each dimension is relative to."""
-    goal: Array | None
-    """The object's usual final pose, (3,), where the space declares a scene."""
-    features: Normalizer
-    targets: Normalizer
+    history: History
+    transforms: Sequence[Transform]
     low: Array
     high: Array
-    """The extremes of the normalised training targets, each (D,)."""
+    """The extremes of the transformed training targets, each (D,). They are equal where a dimension never moved."""
     guard: Guard
-    parked: Array | None
-    """(S,): the value that the network is shown for a state column without signal; NaN for the others."""
     slot: Slot | None = None
 
     @property
@@ -53,96 +91,86 @@ class Pipeline:
         """The most steps, already on their way to the robot, that a new chunk can be made to continue."""
         return self.horizon // 2
 
-    @cached_property
-    def _relative(self) -> ChunkRelative | None:
-        return ChunkRelative(self.space, self.anchors) if any(column is not None for column in self.anchors) else None
+    def find(self, kind: type[T]) -> T:
+        """The transform of that kind."""
+        return next(transform for transform in self.transforms if isinstance(transform, kind))
 
-    @cached_property
-    def frame(self) -> ObjectFrame | None:
-        return None if self.goal is None or self.space.scene is None else ObjectFrame(self.space.scene)
+    @property
+    def anchors(self) -> list[int | None]:
+        """The state column that each dimension is learnt relative to, if any."""
+        absolute: list[int | None] = [None] * len(self.space)
+        return next((transform.columns for transform in self.transforms if isinstance(transform, Relative)), absolute)
 
-    @cached_property
-    def _unwrap(self) -> Unwrap:
-        return Unwrap(self.space, **self.guard.spelling)
+    def to_network(self, window: Window) -> Window:
+        for transform in self.transforms:
+            window = transform.apply(window)
+        return window
 
-    @cached_property
-    def _anchored(self) -> Array:
-        return np.array([column is not None for column in self.anchors])
-
-    @cached_property
-    def _circles(self) -> Circles:
-        """An offset from the state always goes the short way, even on a joint that winds."""
-        own = self.space.circles
-        return Circles(np.where(self._anchored, own.periods, self._unwrap.circles.periods), own.rotations)
-
-    def _pose(self, states: Array) -> Array:
-        """(B, D): where `states` put each dimension, spelt as the network sees it; NaN if they do not measure it."""
-        return self._unwrap.each(positions(states, [envelope.state for envelope in self.guard.envelopes]))
-
-    def steady(self, states: Array) -> Array:
-        """States (B, S) without what means nothing: a parked joint's noise, and the spelling of a pose."""
-        if self.parked is not None:
-            states = np.where(np.isnan(self.parked), states, self.parked)
-        if self._circles:
-            states, pose = states.copy(), self._pose(states)
-            for i, envelope in enumerate(self.guard.envelopes):
-                if envelope.state is not None:
-                    states[:, envelope.state] = pose[:, i]
-        return states
-
-    def describe(self, states: Array, goals: Array | None = None, sides: Array | float = 1.0) -> Array:
-        """States (B, S) to normalised features (B, F). Training gives each row its goal, and the side of its mirror."""
-        states = self.steady(states)
-        if self.frame is not None:
-            goals = np.asarray(self.goal)[None] if goals is None else goals
-            states = self.frame.features(states, goals, sides)
-        return self.features.apply(states)
-
-    def vector(self, features: Array, prompts: list[str] | None, committed: Array, counts: Array) -> Array:
-        """The network's input (B, N): features, which known prompt, and `counts` (B,) steps of `committed`."""
-        held = np.arange(self.max_committed) < counts[:, None]
-        steps = (committed[:, : self.max_committed] * held[..., None]).reshape(len(held), held.shape[1] * self.width)
-        which = [np.array(prompts)[:, None] == np.array(self.prompts)] if self.prompts else []
-        if self.slot is None:
-            return np.concatenate([features, *which, steps, held], axis=1, dtype=np.float32)
-        real = self.slot.pad(np.ones((len(held), len(self.space))))  # last, where the network looks for it
-        return np.concatenate(
-            [self.slot.widen(np.column_stack([features, *which])), steps, held, real], axis=1, dtype=np.float32
-        )
-
-    def to_network(self, chunks: Array, states: Array, sides: Array | float = 1.0) -> Array:
-        """Chunks (B, T, D) in robot units, and the states (B, S) at their start, to normalised targets."""
-        chunks = chunks if self._relative is None else self._relative.apply(chunks, states)
-        if self._circles:
-            start = self._pose(states)
-            if self._unwrap.centre is not None:
-                start = np.where(np.isnan(start), self._unwrap.centre, start)
-            chunks = self._circles.unwrap(chunks, np.where(self._anchored, self.space.identity(), start))
-        if self.frame is not None:
-            chunks = self.frame.apply(chunks, states, sides)
-        return self.targets.apply(chunks) if self.slot is None else self.slot.pad(self.targets.apply(chunks))
-
-    def to_robot(self, outputs: Array, states: Array) -> Array:
-        """The inverse of `to_network`, to valid actions. A dimension that never moved in training stays put."""
-        chunks = self.targets.invert(np.where(self.low == self.high, self.low, outputs[..., : len(self.space)]))
-        if self.frame is not None:
-            chunks = self.frame.invert(chunks, states)
-        chunks = chunks if self._relative is None else self._relative.invert(chunks, states)
-        if self._circles:
-            chunks = self._unwrap.invert(self._circles.unwrap(chunks, positions(states, self.anchors)))
+    def to_robot(self, outputs: Array, origin: Array) -> Array:
+        """A network's chunks (B, H, D) as valid actions. A dimension that never moved in training stays put."""
+        chunks = np.where(self.low == self.high, self.low, outputs[..., : len(self.space)])
+        for transform in reversed(self.transforms):
+            chunks = transform.invert(chunks, origin)
         return self.space.project(chunks)
 
-    def state(self) -> Tree:
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return (
-            own
-            | {"space": msgspec.to_builtins(self.space), "guard": self.guard.state()}
-            | {key: dict(vars(own[key])) for key in ("features", "targets")}
+    def observe(
+        self, window: Window, *, remembered: Array, committed: Array, prompts: list[str], images: Sequence[Array] = ()
+    ) -> Observation[Array]:
+        """What the network is shown of a transformed `window`.
+
+        Args:
+            remembered: (B,), how many of each row's earlier states are known.
+            committed: (B,), how many of each row's actions are committed.
+            images: For each camera, (B, T, height, width, 3).
+        """
+        count = len(window.states)
+        known = np.arange(1 + self.history.steps) <= remembered[:, None]
+        held = np.arange(self.max_committed) < committed[:, None]
+        steps = np.zeros((count, self.max_committed, self.width), np.float32)
+        given = min(window.actions.shape[1], self.max_committed)
+        steps[:, :given] = window.actions[:, :given] * held[:, :given, None]
+        task = np.array(prompts)[:, None] == np.array(self.prompts) if self.prompts else np.zeros((count, 0))
+        dim_mask = np.zeros((count, 0))
+        if self.slot is not None:
+            robot = np.tile(np.arange(self.slot.robots) == self.slot.robot, (count, 1))
+            task = np.column_stack([task, np.zeros((count, self.slot.prompts - task.shape[1])), robot])
+            dim_mask = np.tile(np.arange(self.width) < len(self.space), (count, 1))
+        return Observation(
+            state=(window.states * known[..., None]).astype(np.float32),
+            history_mask=known[:, 1:].astype(np.float32),
+            task=task.astype(np.float32),
+            committed=steps,
+            committed_mask=held.astype(np.float32),
+            dim_mask=dim_mask.astype(np.float32),
+            images=images,
+            prompts=prompts,
         )
+
+    def state(self) -> Tree:
+        """Cameras go as a list, since a name may hold a slash."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return own | {
+            "space": msgspec.to_builtins(self.space),
+            "guard": self.guard.state(),
+            "cameras": list(self.cameras.items()),
+            "transforms": {str(i): _saved(transform) for i, transform in enumerate(self.transforms)},
+        }
 
     @classmethod
     def restore(cls, state: Tree) -> Self:
-        parts: Tree = {key: Normalizer(**state[key]) for key in ("features", "targets")}
-        parts |= {"space": msgspec.convert(state["space"], ActionSpace), "slot": state["slot"] and Slot(*state["slot"])}
-        parts["guard"] = Guard.restore(state["guard"])
+        space = msgspec.convert(state["space"], ActionSpace)
+        saved = [dict(state["transforms"][str(i)]) for i in range(len(state["transforms"]))]
+        parts: Tree = {
+            "space": space,
+            "guard": Guard.restore(state["guard"]),
+            "cameras": {name: tuple(size) for name, size in state["cameras"]},
+            "history": History(*state["history"]),
+            "transforms": [TRANSFORMS[entry.pop("kind")](space, **entry) for entry in saved],
+            "slot": state["slot"] and Slot(*state["slot"]),
+        }
         return cls(**state | parts)
+
+
+def _saved(transform: Transform) -> Tree:
+    own = {field.name: getattr(transform, field.name) for field in fields(transform) if field.name != "space"}
+    return {"kind": transform.kind, **own}

@@ -1,7 +1,5 @@
 """Policies and their ONNX exports on disk, each with known inputs and outputs that are checked on load."""
 
-from dataclasses import replace
-
 import msgspec
 import numpy as np
 
@@ -10,13 +8,16 @@ from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, needs_extra, reading
 from kinelex.base.storage import Format, PathLike
 from kinelex.models.blueprint import Blueprint
-from kinelex.policy.migrations import add_guard
-from kinelex.policy.observation import checked
+from kinelex.policy.facts import Facts
+from kinelex.policy.migrations import add_guard, list_transforms
 from kinelex.policy.pipeline import Pipeline
 from kinelex.policy.policy import Backend, Policy
+from kinelex.policy.request import checked
+from kinelex.policy.transforms import NormalizeActions
 from kinelex.tokenizers import restore_tokenizer
 
-POLICY, EXPORT = Format("policy", [add_guard]), Format("export", [add_guard])
+POLICY = Format("policy", [add_guard, list_transforms])
+EXPORT = Format("export", POLICY.migrations)
 CHECKS = 3
 CHECK_TOLERANCE = 2e-3
 
@@ -28,7 +29,7 @@ def save_policy(policy: Policy, folder: PathLike, form: Format = POLICY) -> None
         "pipeline": policy.pipeline.state(),
         "blueprint": msgspec.to_builtins(policy.blueprint),
         "tokenizer": None if policy.tokenizer is None else policy.tokenizer.state(),
-        "facts": policy.facts,
+        "facts": msgspec.to_builtins(policy.facts),
         "backend": policy.backend.state(),
         "check": {"noise": noise, "actions": answers(policy, noise)},
     }
@@ -58,9 +59,10 @@ def load_policy(
     if changes and form is EXPORT:
         raise KinelexError(f"An export's sampling is fixed, but got {changes}. Export again with those settings.")
     with reading(form.path(folder)):
-        pipeline = Pipeline.restore(tree["pipeline"])
         if limits is not None:
-            pipeline = replace(pipeline, space=_with_limits(pipeline.space, limits))
+            limited = _with_limits(msgspec.convert(tree["pipeline"]["space"], ActionSpace), limits)
+            tree["pipeline"]["space"] = msgspec.to_builtins(limited)
+        pipeline = Pipeline.restore(tree["pipeline"])
         tokenizer = tree["tokenizer"] and restore_tokenizer(tree["tokenizer"])
 
         def build(blueprint: Blueprint) -> Policy:
@@ -73,7 +75,7 @@ def load_policy(
                 with needs_extra("train"):
                     from kinelex.policy.torch_backend import TorchBackend
                 backend = TorchBackend.restore(tree["backend"], blueprint, tokenizer, device)
-            return Policy(pipeline, blueprint, tokenizer, backend, tree["facts"])
+            return Policy(pipeline, blueprint, tokenizer, backend, msgspec.convert(tree["facts"], Facts))
 
         policy = build(msgspec.convert(tree["blueprint"], Blueprint))
         require_same(policy, tree["check"]["noise"], tree["check"]["actions"], f"The policy in {folder}")
@@ -94,7 +96,7 @@ def _with_limits(space: ActionSpace, limits: ActionSpace | PathLike) -> ActionSp
 def require_same(policy: Policy, noise: Array, actions: Array, what: str) -> None:
     """Most answers must match: on another processor, rounding may tip one sampled token."""
     found = answers(policy, noise)
-    gaps = (abs(policy.space.difference(found, actions)) / policy.pipeline.targets.scale).max((1, 2))
+    gaps = (abs(policy.space.difference(found, actions)) / policy.pipeline.find(NormalizeActions).scale).max((1, 2))
     if not np.median(gaps) <= CHECK_TOLERANCE:
         raise KinelexError(
             f"{what} no longer gives its known outputs: they are off by {np.median(gaps):.3g} of a half range. Do not "

@@ -10,6 +10,7 @@ from kinelex.base.errors import KinelexError
 from kinelex.base.storage import Tree
 from kinelex.models.blueprint import Blueprint
 from kinelex.models.network import Network
+from kinelex.models.observation import Observation
 from kinelex.tokenizers import Tokenizer
 
 
@@ -31,14 +32,13 @@ class TorchBackend:
         except (RuntimeError, AssertionError) as error:
             raise KinelexError(f"Cannot use the device {device!r} ({str(error)[:100]}). Try cpu.") from error
 
-    def sample(self, vector: Array, pictures: Array | None, prompts: list[str], noise: Array) -> Array:
+    def sample(self, observation: Observation[Array], noise: Array) -> Array:
         device = self.device
         with (
             torch.inference_mode(),
             torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext(),
         ):
-            images = None if pictures is None else torch.as_tensor(pictures, device=device)
-            context = self.network.perceive(torch.as_tensor(vector, device=device), images, prompts)
+            context = self.network.perceive(observation.map(lambda values: torch.as_tensor(values, device=device)))
             return self.network.head.sample(context, torch.as_tensor(noise, device=device)).cpu().numpy()
 
     def tune_threads(self) -> None:

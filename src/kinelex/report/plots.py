@@ -38,19 +38,20 @@ _STYLE = {
 
 def plots(result: Comparison) -> dict[str, str]:
     """The plots that the result has data for, by name."""
-    drawn = {"staircase": _svg(2, lambda axes: _staircase(axes, result))}
+    drawn = {"staircase": svg(2, lambda axes: _staircase(axes, result))}
     if result.tradeoffs:
-        drawn["curves"] = _svg(3, lambda axes: _curves(axes, result))
+        drawn["curves"] = svg(3, lambda axes: _curves(axes, result))
     if moments := result.ambiguity.moments:
-        drawn["moments"] = _svg(len(moments), lambda axes: _moments(axes, moments))
+        drawn["moments"] = svg(len(moments), lambda axes: _moments(axes, moments))
     return drawn
 
 
-def _svg(panels: int, draw: Callable[[Sequence[Axes]], None]) -> str:
+def svg(panels: int, draw: Callable[[Sequence[Axes]], None], height: float = 3.1) -> str:
+    """A row of panels, as `draw` fills them. `height` is in inches, of a width of 10."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
-        figure = Figure((10, 3.1))
-        figure.subplots_adjust(0.07, 0.15, 0.99, 0.91, wspace=0.25)
+        figure = Figure((10, height))
+        figure.subplots_adjust(0.07, 0.47 / height, 0.99, 1 - 0.28 / height, wspace=0.25)
         draw(list(figure.subplots(1, panels, squeeze=False)[0]))
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))

@@ -9,8 +9,10 @@ from rich.text import Text
 
 from kinelex.analysis.comparison import Comparison, Fitted
 from kinelex.analysis.health import Finding, Inspection, Summary
+from kinelex.analysis.prediction import Score
 from kinelex.analysis.scores import Evaluation, Paired, Profile
 from kinelex.base.errors import listing, printable
+from kinelex.report import score as words
 from kinelex.report import tables
 
 _STYLES = {"fault": "bold red", "warning": "yellow", "note": "dim"}
@@ -80,6 +82,14 @@ def show_fit(fitted: Fitted) -> None:
             "`kinelex compare` measures on held-out episodes.",
         )
     )
+
+
+def show_score(score: Score, *, by_dimension: bool = True) -> None:
+    say(f"\n{words.headline(score)}", "bold")
+    for remark in words.remarks(score):
+        say(f"- {remark}")
+    if by_dimension:
+        show_table(words.by_dimension(score))
 
 
 def show_evaluation(results: Mapping[str, Evaluation], difference: Paired | None, video: object) -> None:

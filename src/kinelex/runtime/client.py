@@ -10,6 +10,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
 from kinelex.base.errors import KinelexError, require_count, require_positive
+from kinelex.policy.keys import own_keys
 from kinelex.runtime import wire
 
 
@@ -75,7 +76,9 @@ class RemotePolicy:
         renamed = observation
         for keys in self.keys, self.metadata.get("keys"):
             renamed = wire.rename(renamed, keys) if keys else renamed
-        return {**observation, **renamed}
+        return own_keys(
+            {**observation, **renamed}, self.metadata.get("state_names", ()), self.metadata.get("cameras", ())
+        )
 
     def close(self) -> None:
         self._exits.close()

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from kinelex.actions import ActionSpace
 from kinelex.base.arrays import Array, as_floats, require_finite
 from kinelex.base.errors import KinelexError, Refusal, lookup, require_count, require_positive, same_rate
+from kinelex.policy.pipeline import History
 from kinelex.runtime.clock import Ticker
 from kinelex.runtime.supervisor import Supervisor
 
@@ -110,6 +111,7 @@ class Executor:
         if ensemble is not None and not 0 <= ensemble < math.inf:
             raise KinelexError(f"ensemble must be a weight decay of 0 or more, such as 0.01, not {ensemble!r}.")
         self._supervisor = None if self.space is None else Supervisor(self.space, self.fps or 1, metadata)
+        self._history = History.of(metadata)
         self._takes_seed = "max_committed" in metadata
         self._max_committed: int = metadata.get("max_committed", 0) if smooth and self.realtime else 0
         self._simulated = simulated_delay
@@ -131,6 +133,7 @@ class Executor:
         self._chunks: list[_Chunk] = []
         self._pending: _Pending | None = None
         self._last: Array | None = None
+        self._recent: deque[dict[str, Any]] = deque(maxlen=self._history.steps * self._history.stride + 1)
         self._ticker = Ticker(self._clock, self.fps, realtime=self.realtime)
         if self._supervisor is not None:
             self._supervisor.reset(position)
@@ -158,8 +161,11 @@ class Executor:
         return statistics.median_low(self._delays) if self._delays else None
 
     def _command(self, observation: Mapping[str, Any]) -> Array:
+        read = self._as_read(observation)
         if self._supervisor is not None:
-            self._supervisor.observe(self._as_read(observation))
+            self._supervisor.observe(read)
+        if self._history.steps:
+            self._remember(read)
         self._collect()
         if self._pending is None and self._is_due():
             if self.realtime and self._chunks:
@@ -178,6 +184,13 @@ class Executor:
         self.counts.speed_limited += by_speed
         return action
 
+    def _remember(self, observation: Mapping[str, Any]) -> None:
+        """Keep copies, since the caller may reuse its buffers."""
+        moment = {"state": copy.copy(observation.get("state"))}
+        if self._history.images and isinstance(images := observation.get("images"), Mapping):
+            moment["images"] = {name: copy.copy(picture) for name, picture in images.items()}
+        self._recent.appendleft(moment)
+
     def _planned(self) -> tuple[Array, Array]:
         """This tick's action (D,), and which limits (2,) have changed it already."""
         if not self._left() and self._supervisor is not None and self._last is not None:
@@ -190,6 +203,7 @@ class Executor:
     def _drop_plans(self) -> None:
         """After a stall or a failure, nothing planned before it is played, and the arm may be anywhere."""
         self._chunks.clear()
+        self._recent.clear()
         self._pending = None
         if self._supervisor is not None:
             self._supervisor.lose_track()
@@ -215,8 +229,12 @@ class Executor:
         return age >= max(1, min(self.execute_steps or horizon // 2, horizon - delay - 1))
 
     def _question(self, observation: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The observation, with what a Kinelex policy also takes: a seed, and the last command."""
+        """The observation, with what a Kinelex policy also takes: a seed, the history and the last command."""
         extras: dict[str, Any] = {}
+        if isinstance(images := observation.get("images"), Mapping) and not isinstance(images, dict):
+            extras["images"] = dict(images)  # a simulator renders them only now
+        if self._history.steps:
+            extras["history"] = list(self._recent)[self._history.stride :: self._history.stride]
         if self._rng is not None and self._takes_seed:
             extras["seed"] = int(self._rng.integers(1 << 62))
         if self._supervisor is not None and self._supervisor.guard is not None:
@@ -227,16 +245,7 @@ class Executor:
     def _infer(self, tick: int, question: Mapping[str, Any]) -> _Chunk:
         with self._busy:  # an inference from before a reset may still be running
             result = self.policy.infer(question)
-        actions = require_finite(as_floats(result.get("actions", ()), "The policy's actions"), "The policy's actions")
-        dims = actions.shape[-1] if self.space is None else len(self.space)
-        if actions.ndim != 2 or not actions.size or actions.shape[1] != dims:
-            raise KinelexError(
-                f"The policy must return 'actions' of shape (steps, {dims or 'dims'}), not {actions.shape}."
-            )
-        limited = np.asarray(result.get("limited", ()))
-        if limited.shape != (len(actions), 2):
-            limited = np.zeros((len(actions), 2))
-        return _Chunk(tick, actions.astype(np.float64), limited.astype(bool))
+        return _Chunk(tick, *checked_chunk(result, None if self.space is None else len(self.space)))
 
     def _plan_now(self, observation: Mapping[str, Any]) -> None:
         self._adopt(self._infer(self.counts.ticks, self._question(observation)))
@@ -307,6 +316,17 @@ class Executor:
         if not self._left() or self._ticker.is_stall(self._ticker.now() - began):
             self._chunks.clear()
             self._plan_now(observation)
+
+
+def checked_chunk(result: Mapping[str, Any], dims: int | None) -> tuple[Array, Array]:
+    """From what any policy's `infer` returns: its actions (steps, D), and where its limits changed them (steps, 2)."""
+    actions = require_finite(as_floats(result.get("actions", ()), "The policy's actions"), "The policy's actions")
+    if actions.ndim != 2 or not actions.size or dims not in (None, actions.shape[1]):
+        raise KinelexError(f"The policy must return 'actions' of shape (steps, {dims or 'dims'}), not {actions.shape}.")
+    limited = np.asarray(result.get("limited", ()))
+    if limited.shape != (len(actions), 2):
+        limited = np.zeros((len(actions), 2))
+    return actions.astype(np.float64), limited.astype(bool)
 
 
 def _agreed_space(metadata: Mapping[str, Any], given: ActionSpace | None) -> ActionSpace | None:

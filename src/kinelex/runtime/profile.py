@@ -35,7 +35,7 @@ def profile(policy: Policy, seconds: float = 2.0) -> Profile:
         median,
         p99,
         shares,
-        policy.facts["sequential_steps"],
+        policy.facts.sequential_steps,
         tick,
         budget,
         p99 <= budget,

@@ -19,7 +19,7 @@ from websockets.http11 import Request, Response
 from kinelex.base.errors import KinelexError, lookup, require_count
 from kinelex.guard.freeze import FreezeWatch
 from kinelex.policy import Policy
-from kinelex.policy.observation import Observation
+from kinelex.policy.request import Request as Question
 from kinelex.runtime import wire
 from kinelex.runtime.batcher import Batcher
 
@@ -185,13 +185,13 @@ class Server:
         server_timing = {"infer_ms": 1000 * (time.perf_counter() - began), **timing}
         return wire.pack(result | {"policy_timing": {"infer_ms": 1000 * seconds}, "server_timing": server_timing})
 
-    def _read(self, message: bytes | str, watch: FreezeWatch) -> Observation:
+    def _read(self, message: bytes | str, watch: FreezeWatch) -> Question:
         observation = wire.unpack(message)
         if self.keys:
             observation = wire.rename(observation, self.keys)
         request = self.policy.prepare(observation)
-        if request.pictures is not None:
-            watch.see(observation["images"], request.state, time.monotonic())
+        if request.pictures:
+            watch.see(self.policy.as_read(observation)["images"], request.state, time.monotonic())
         return request
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,27 @@ FIRST_SEED, SEEDS_APART = 100_000, 1_000_000
 FILMED_EPISODES = 4
 
 
-def evaluate(
+class _Rendered(Mapping[str, Any]):
+    """Pictures by camera, rendered only if they are read: a policy looks once a chunk."""
+
+    def __init__(self, render: Callable[[], Mapping[str, Any]]) -> None:
+        self._render = render
+
+    @cached_property
+    def _pictures(self) -> Mapping[str, Any]:
+        return self._render()
+
+    def __getitem__(self, camera: str) -> Any:
+        return self._pictures[camera]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._pictures)
+
+    def __len__(self) -> int:
+        return len(self._pictures)
+
+
+def roll_out(
     policy: ChunkPolicy,
     task: Task | str,
     *,
@@ -49,9 +70,9 @@ def evaluate(
         env = task.make()
 
     def observe(observation: Any) -> Mapping[str, Any]:
-        if task.cameras is None or not metadata.get("cameras"):
+        if task.cameras is None or metadata.get("cameras") == []:
             return task.observe(observation)
-        return {**task.observe(observation), "images": task.cameras(env)}
+        return {**task.observe(observation), "images": _Rendered(partial(task.cameras, env))}
 
     results, errors, jump = [], list[str](), 0.0
     with (

@@ -27,6 +27,8 @@ class Task:
     cameras: Callable[[Any], Mapping[str, Any]] | None = None
     """Renders pictures by camera from the environment, for a policy that reads more than `observe` gives."""
     demonstrate: Callable[[], Dataset] | None = None
+    adapt: Callable[[Dataset], Dataset] | None = None
+    """Gives recorded demonstrations the observations that this task gives a policy."""
     inputs: str | None = None
     horizon: int | None = None
     execute_steps: int | None = None

@@ -6,42 +6,12 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from kinelex.actions import ActionSpace, Dimension, PlanarScene
 from kinelex.base.errors import KinelexError, lookup, needs_extra
 from kinelex.data.obstacle import Obstacle
-from kinelex.sim import metaworld
+from kinelex.sim import aloha, metaworld, pusht
 from kinelex.sim.task import Task
 
 METAWORLD_TASKS = ("pick-place", "door-open", "peg-insert-side")
-
-
-def pusht() -> Task:
-    """gym-pusht, from its five-number state: the pusher's x and y, then the block's x, y and angle."""
-
-    def make() -> Any:
-        import gym_pusht.envs
-
-        return gym_pusht.envs.PushTEnv(
-            obs_type="state", render_mode="rgb_array", visualization_width=256, visualization_height=256
-        )
-
-    def cameras(env: Any) -> dict[str, Any]:
-        """Under the names that Diffusion Policy's and LeRobot's demonstrations give the picture."""
-        return dict.fromkeys(["img", "observation.image"], env._render())
-
-    targets = [Dimension(name, "px", "absolute", low=0, high=512, state=i) for i, name in enumerate("xy")]
-    scene = PlanarScene(pose=(2, 3, 4), points=((0, 1),), one_goal=True, symmetric=True)
-    return Task(
-        name="pusht",
-        make=make,
-        fps=10,
-        space=ActionSpace(targets, scene),
-        max_steps=300,
-        cameras=cameras,
-        inputs="state",
-        horizon=16,
-        temperature=0.5,
-    )
 
 
 def obstacle(name: str, scene: Obstacle) -> Task:
@@ -66,7 +36,11 @@ TASKS: dict[str, Callable[[], Task]] = {
     "obstacle": partial(obstacle, "obstacle", Obstacle()),
     "obstacle-arms": partial(obstacle, "obstacle-arms", Obstacle(fps=50, two_arms=True)),
     "obstacle-vision": partial(obstacle, "obstacle-vision", Obstacle(fps=5, instructed=True)),
-    "pusht": pusht,
+    "pusht": pusht.task,
+    "pusht-pixels": pusht.pixels_task,
+    "aloha-cube": partial(aloha.task, pixels=False),
+    "aloha-cube-pixels": partial(aloha.task, pixels=True),
+    "metaworld-pixels": metaworld.pixels_task,
     **{f"metaworld-{name}": partial(metaworld.task, name) for name in METAWORLD_TASKS},
 }
 

@@ -85,6 +85,11 @@ class Tokenizer(ABC):
         """Fit to the request's chunks. A subclass's own options are further keyword arguments."""
 
     @classmethod
+    def covering(cls, targets: Array) -> dict[str, Any]:
+        """The options of `fit` under which a network's normalised targets (B, H, D) are not clipped, if it has some."""
+        return {}
+
+    @classmethod
     def unwraps(cls, options: Mapping[str, Any], normalized: bool) -> bool:
         """Whether a fit with `options` may move angles past their seam. One with a fixed range would clip them."""
         return True

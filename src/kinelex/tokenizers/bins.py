@@ -55,6 +55,10 @@ class Bins(Tokenizer):
         return replace(bins, vocab_size=smallest(lambda count: precision.excess(errors(count)) <= 1 + 1e-9, 2, size))
 
     @classmethod
+    def covering(cls, targets: Array) -> dict[str, Any]:
+        return {"low": np.minimum(targets.min((0, 1)), -1), "high": np.maximum(targets.max((0, 1)), 1)}
+
+    @classmethod
     def unwraps(cls, options: Mapping[str, Any], normalized: bool) -> bool:
         return not normalized and options.get("low") is None
 

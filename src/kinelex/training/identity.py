@@ -8,9 +8,7 @@ from torch import nn
 
 from kinelex.base.storage import fingerprint
 from kinelex.training.examples import Examples
-from kinelex.training.features import FeatureCache
 from kinelex.training.settings import Settings
-from kinelex.training.stored import StoredExamples
 
 WEIGHTS_SAMPLED = 4096
 
@@ -19,21 +17,24 @@ def identify(
     settings: Settings,
     robots: Sequence[Examples],
     shares: Sequence[float],
-    caches: Sequence[FeatureCache],
     network: nn.Module,
 ) -> dict[str, str]:
     """A digest of each part, by the name that a message gives it."""
     datasets = [examples.data for examples in robots]
-    frozen = [weight.detach().flatten() for weight in network.parameters() if not weight.requires_grad]
+    weights = [weight.detach().flatten() for weight in network.parameters()]
+    checks = [check for examples in robots for check in examples.pipeline.guard.cameras.values()]
     parts: dict[str, list[Any]] = {
         "settings": [repr(settings), np.array(shares)],
         "actions": [data.actions for data in datasets],
         "action space or rate": [(repr(data.space), data.fps) for data in datasets],
         "episodes": [data.episode_ends for data in datasets],
-        "states": [*(examples.states for examples in robots), *(examples.pipeline.state_names for examples in robots)],
+        "states": [
+            *(examples.moments.states for examples in robots),
+            *(examples.pipeline.state_names for examples in robots),
+        ],
         "prompts": [None if e.pipeline.prompts is None else e.data.frame_tasks.tolist() for e in robots],
-        "pictures": [cache.digest for cache in caches],
-        "pretrained weights": [weight[:: len(weight) // WEIGHTS_SAMPLED + 1].cpu().numpy() for weight in frozen],
-        "token ids": [e.stored.tokenizer.state() for e in robots if isinstance(e, StoredExamples)],
+        "pictures": [sample for check in checks for sample in (check.thumbnails, check.colours, check.example)],
+        "starting weights": [weight[:: len(weight) // WEIGHTS_SAMPLED + 1].cpu().numpy() for weight in weights],
+        "token ids": [examples.identity() for examples in robots],
     }
     return {name: fingerprint({str(i): item for i, item in enumerate(part)}) for name, part in parts.items()}

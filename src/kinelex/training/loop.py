@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +14,14 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.optim.swa_utils import AveragedModel
 
 from kinelex.base.errors import KinelexError, listing
 from kinelex.base.progress import progress
 from kinelex.base.storage import Format, Tree
+from kinelex.models.network import Network
+from kinelex.policy.facts import Run
+from kinelex.training.batches import Batches, Step
 from kinelex.training.logs import scalar_log
 from kinelex.training.settings import Settings
 
@@ -24,6 +29,25 @@ CHECKPOINT = Format("checkpoint")
 CHECKPOINT_SECONDS = 15
 AVERAGE_EVERY, LOG_EVERY = 10, 50
 WARM_UP = 0.02
+BATCH_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+PRETRAINED_RATE = 0.05
+"""A pretrained encoder that is fine-tuned learns at this share of the rate."""
+
+clock = time.monotonic
+"""What budgets are measured on, in seconds."""
+
+
+@dataclass
+class Progress:
+    """How far a run has come. Times are in seconds."""
+
+    step: int = 0
+    seconds: float = 0.0
+    allowed: float | None = None
+    waited: float = 0.0
+    """For batches."""
+    loss: float = 0.0
+    """A running mean."""
 
 
 def start_accelerator() -> Accelerator:
@@ -42,104 +66,125 @@ def autocast(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
-@dataclass
 class Loop:
-    """`loss` draws a batch from the generator that it is given, and runs the model that it is given on it."""
+    """Optimises a network. It takes up the checkpoint in `folder`, and refuses one with another `fingerprint`.
 
-    accelerator: Accelerator
-    network: nn.Module
-    loss: Callable[[nn.Module, np.random.Generator], Tensor]
-    settings: Settings
-    learning_rate: float
-    folder: Path | None
-    fingerprint: dict[str, str]
-    """A digest of each thing that decides the result, to tell this run's checkpoint from another's."""
-    step: int = 0
-    seconds: float = 0.0
-    recent_loss: float = math.nan
+    Args:
+        fingerprint: A digest of each thing that decides the result.
+    """
 
-    def run(self, show: bool) -> float:
-        """Train, leave the averaged weights in the network, and return the recent loss."""
-        accelerator, settings = self.accelerator, self.settings
-        self._weights = [weight for weight in self.network.parameters() if weight.requires_grad]
-        self._average = [weight.detach().clone() for weight in self._weights]
-        self._optimizer = torch.optim.AdamW(
-            self._weights, self.learning_rate, betas=(0.9, 0.99), weight_decay=0.01, fused=True
-        )
+    def __init__(
+        self,
+        accelerator: Accelerator,
+        network: Network,
+        settings: Settings,
+        learning_rate: float,
+        folder: Path | None,
+        fingerprint: dict[str, str],
+    ) -> None:
+        self.accelerator = accelerator
+        self.network = network
+        self.settings = settings
+        self.learning_rate = learning_rate
+        self.folder = folder
+        self.fingerprint = fingerprint
+        self.progress = Progress()
+        trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        self._weights = nn.ParameterList(trained.values())
+        self._average = AveragedModel(self._weights, multi_avg_fn=_recent_average)
+        pretrained = set() if network.vision is None else set(network.vision.pretrained_weights())
+        groups = [
+            {"params": [weight for weight in trained.values() if weight not in pretrained], "share": 1.0},
+            {"params": [weight for weight in trained.values() if weight in pretrained], "share": PRETRAINED_RATE},
+        ]
+        self._optimizer = torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
         self._resume()
+
+    def run(self, batches: Batches, *, spent: float, show: bool) -> Run:
+        """Train, and leave the averaged weights in the network.
+
+        Args:
+            spent: The seconds of the budget that are gone already. At least half of it is left for this.
+        """
+        accelerator, state = self.accelerator, self.progress
+        if not state.step and math.isfinite(self.settings.seconds):
+            state.allowed = max(self.settings.seconds - spent, self.settings.seconds / 2)
         model = accelerator.prepare(self.network.train())
-        began, saved = time.monotonic() - self.seconds, self.seconds
+        steps = batches.load(state.step, accelerator.device)
+        began, saved = clock() - state.seconds, state.seconds
         folder = self.folder if accelerator.is_main_process else None
-        with (
-            progress(f"Training {settings.recipe}", show and accelerator.is_main_process) as report,
-            scalar_log(folder) as log,
-        ):
+        with progress(f"Training {self.network.head.blueprint.recipe}", show) as report, scalar_log(folder) as log:
             while (done := self._share_done()) < 1:
                 rate = self.learning_rate * min(done / WARM_UP + 0.01, 1) * (1 - done)
-                loss, recent = self._advance(model, rate), self.recent_loss
-                self.recent_loss = loss if math.isnan(recent) else recent + 0.05 * (loss - recent)
-                self.seconds = time.monotonic() - began
-                if self.step % LOG_EVERY == 1:
-                    log(self.step, {"loss": self.recent_loss, "learning_rate": rate})
-                report(done, f"step {self.step:,}, loss {self.recent_loss:.4g}")
-                if folder is not None and self.seconds - saved > CHECKPOINT_SECONDS:
+                asked = clock()
+                batch = next(steps)
+                state.waited += clock() - asked
+                loss = self._advance(model, batch, rate)
+                state.loss += (loss - state.loss) * (0.05 if state.step > 1 else 1)
+                state.seconds = clock() - began
+                if state.step % LOG_EVERY == 1:
+                    log(state.step, {"loss": state.loss, "learning_rate": rate})
+                report(done, f"step {state.step:,}, loss {state.loss:.4g}")
+                if folder is not None and state.seconds - saved > CHECKPOINT_SECONDS:
                     CHECKPOINT.save(folder, self._state(), keep_previous=False)
-                    saved = self.seconds
-        self._blend()
-        with torch.no_grad():
-            torch._foreach_copy_(self._weights, self._average)  # type: ignore[arg-type]
-        return self.recent_loss
+                    saved = state.seconds
+        self._average.update_parameters(self._weights)
+        self._weights.load_state_dict(self._average.module.state_dict())
+        return Run(
+            loss=state.loss,
+            steps=state.step,
+            seconds=state.seconds,
+            seed=self.settings.seed,
+            batch_size=batches.size,
+            waiting_share=state.waited / max(state.seconds, 1e-9),
+        )
 
     def _share_done(self) -> float:
-        done = max(self.step / (self.settings.steps or math.inf), self.seconds / self.settings.seconds)
+        state = self.progress
+        done = max(state.step / (self.settings.steps or math.inf), state.seconds / (state.allowed or math.inf))
         if self.accelerator.num_processes > 1:  # one clock decides for all
             return float(broadcast(torch.tensor(done, dtype=torch.float64, device=self.accelerator.device)))
         return done
 
-    def _advance(self, model: nn.Module, rate: float) -> float:
+    def _advance(self, model: nn.Module, batch: Step, rate: float) -> float:
         """One step. Its randomness hangs only on the seed and the step, so a resumed run goes on as it would have."""
-        rng, device = np.random.default_rng([self.settings.seed, self.step]), self.accelerator.device
-        seed = int(rng.integers(1 << 62)) + self.accelerator.process_index
-        torch.default_generator.manual_seed(seed)
+        device, state = self.accelerator.device, self.progress
+        seed = int(np.random.SeedSequence([self.settings.seed, state.step]).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed + self.accelerator.process_index)
         if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        self._optimizer.param_groups[0]["lr"] = rate
+            torch.cuda.manual_seed(seed + self.accelerator.process_index)
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate * group["share"]
         self._optimizer.zero_grad()
         # On a CPU, fused attention is several times slower to differentiate at these lengths.
         with autocast(device), sdpa_kernel(SDPBackend.MATH) if device.type == "cpu" else nullcontext():
-            loss = self.loss(model, rng)
+            loss: Tensor = model(*batch)
         self.accelerator.backward(loss)
-        norm = nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self._weights.parameters(), 1.0, foreach=True)
         if not loss.item() < 1e6 or not math.isfinite(norm):
             raise KinelexError(
-                f"The loss diverged at step {self.step} ({loss.item():.3g}). Lower --learning-rate from "
+                f"The loss diverged at step {state.step} ({loss.item():.3g}). Lower --learning-rate from "
                 f"{self.learning_rate:g}. What was saved before is untouched."
             )
         self._optimizer.step()
-        self.step += 1
-        if self.step % AVERAGE_EVERY == 0:
-            self._blend()
+        state.step += 1
+        if state.step % AVERAGE_EVERY == 0:
+            self._average.update_parameters(self._weights)
         return float(loss.item())
 
-    def _blend(self) -> None:
-        """Average over about the last twentieth of the steps so far."""
-        with torch.no_grad():
-            torch._foreach_lerp_(self._average, self._weights, min(1.0, 20 * AVERAGE_EVERY / max(self.step, 1)))  # type: ignore[arg-type]
+    def _saved_tensors(self) -> dict[str, Tensor]:
+        """The trained weights, their average, and the running statistics of the layers that normalise."""
+        norms = {name: buffer for name, buffer in self.network.named_buffers() if name.endswith(BATCH_STATISTICS)}
+        return self._weights.state_dict() | self._average.state_dict() | norms
 
     def _state(self) -> Tree:
+        """Plain arrays: Accelerate's own checkpoints are pickles."""
         moments = self._optimizer.state_dict()["state"]
         return {
             "fingerprint": self.fingerprint,
-            "step": self.step,
-            "seconds": self.seconds,
-            "recent_loss": self.recent_loss,
-            "weights": {
-                str(i): np.stack([w.detach().cpu(), a.cpu()])
-                for i, (w, a) in enumerate(zip(self._weights, self._average, strict=True))
-            },
-            "optimizer": {
-                str(i): {name: value.cpu().numpy() for name, value in entry.items()} for i, entry in moments.items()
-            },
+            "progress": vars(self.progress),
+            "tensors": _arrays(self._saved_tensors()),
+            "optimizer": {str(i): _arrays(entry) for i, entry in moments.items()},
         }
 
     def _resume(self) -> None:
@@ -152,12 +197,21 @@ class Loop:
                 f"{CHECKPOINT.path(self.folder)} is an unfinished run with other {listing(changed)}. Repeat its "
                 "command to resume it, delete that file, or choose another --out."
             )
-        self.step, self.seconds, self.recent_loss = state["step"], state["seconds"], state["recent_loss"]
-        for i, pair in enumerate(zip(self._weights, self._average, strict=True)):
-            for tensor, saved in zip(pair, state["weights"][str(i)], strict=True):
-                tensor.data.copy_(torch.from_numpy(saved))
+        self.progress = Progress(**state["progress"])
+        for name, tensor in self._saved_tensors().items():
+            tensor.copy_(torch.from_numpy(state["tensors"][name]))
         moments = {
             int(i): {name: torch.from_numpy(value) for name, value in entry.items()}
             for i, entry in state["optimizer"].items()
         }
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+
+
+def _recent_average(average: Any, weights: Any, count: Tensor | int) -> None:
+    """Average over about the last twentieth of the steps so far."""
+    with torch.no_grad():
+        torch._foreach_lerp_(average, weights, min(1.0, 20 / (int(count) + 1)))
+
+
+def _arrays(tensors: Mapping[str, Tensor]) -> Tree:
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}

@@ -1,13 +1,14 @@
 """Examples whose token ids were written by `encode`, and are read instead of computed."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from kinelex.actions import ActionSpace, Chunks, Normalizer
+from kinelex.actions import ActionSpace, Normalizer
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import KinelexError
+from kinelex.policy.transforms import NormalizeActions
 from kinelex.tokenizers import Tokenizer, Tokens
 from kinelex.tokenizers.stored import TokenDataset
 from kinelex.training.examples import Examples
@@ -19,25 +20,28 @@ class StoredExamples(Examples):
 
     stored: TokenDataset
 
-    @cached_property
-    def chunks(self) -> Chunks:
-        return self.data.chunks(self.pipeline.horizon)
-
     def tokens(self, rows: Array) -> Tokens:
         return self.stored.tokens(rows)
 
+    def identity(self) -> Any:
+        return self.stored.tokenizer.state()
+
     def tokenizer(self) -> Tokenizer:
         """The stored tokenizer, made to take the network's normalised chunks, once its ids prove to be this data's."""
-        own, targets, rows = self.stored.tokenizer, self.pipeline.targets, spread_indices(len(self.chunks), 200)
+        own, chunks = self.stored.tokenizer, self.moments.chunks
+        targets = self.pipeline.find(NormalizeActions)
+        rows = spread_indices(len(chunks), 200)
         self.data.space.require_like(own.space, self.data.name, "the stored tokenizer")
         if (
-            len(self.stored) != len(self.chunks)
-            or np.mean([a == b for a, b in zip(own.encode(self.chunks[rows]), self.tokens(rows), strict=True)]) < 0.9
+            len(self.stored) != len(chunks)
+            or np.mean([a == b for a, b in zip(own.encode(chunks[rows]), self.tokens(rows), strict=True)]) < 0.9
         ):
             raise KinelexError(
                 f"The ids in {self.stored.folder.shown} are not those of {self.data.name}. Encode this data, "
                 "with the same options."
             )
-        through = Normalizer(targets.apply(own.normalizer.offset), own.normalizer.scale / targets.scale)
+        through = Normalizer(
+            (own.normalizer.offset - targets.offset) / targets.scale, own.normalizer.scale / targets.scale
+        )
         tolerance = None if own.tolerance is None else own.tolerance / targets.scale * 1.001
         return replace(own, normalizer=through, space=ActionSpace.named(own.space.names), tolerance=tolerance)

@@ -1,114 +1,186 @@
-"""From a dataset and settings to a trained policy."""
+"""From a dataset and settings to a trained and scored policy."""
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from shutil import rmtree
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 from accelerate import Accelerator
-from torch import Tensor, nn
 
-from kinelex.base.arrays import Array
-from kinelex.base.errors import lookup, needs_extra
-from kinelex.base.files import exclusive, require_writable
-from kinelex.base.storage import PathLike
+from kinelex.base.arrays import Array, spread_indices
+from kinelex.base.errors import KinelexError, require_count, warn
+from kinelex.base.files import exclusive, reporting_failed_writes, require_writable
+from kinelex.base.storage import PathLike, fingerprint
 from kinelex.data import Dataset
 from kinelex.data.mixture import Mixture
-from kinelex.models.backbones.language import LanguageBackbone
-from kinelex.models.layers import Inputs
-from kinelex.models.network import Network
-from kinelex.models.recipes import RECIPES
-from kinelex.policy import Policy
+from kinelex.models.recipes import RECIPES, Recipe
+from kinelex.models.vision import FrozenVision, SmallVision
+from kinelex.policy import Policy, load_policy
+from kinelex.policy.facts import Split
 from kinelex.policy.store import save_policy
-from kinelex.training.build import build_policies
-from kinelex.training.examples import Examples
-from kinelex.training.features import cache_features
+from kinelex.runtime.offline import MOMENTS, score_policy
+from kinelex.training import loop
+from kinelex.training.batches import Batches
+from kinelex.training.build import Untrained, build_policies
+from kinelex.training.cache import PictureCache
+from kinelex.training.finetune import continue_policy
 from kinelex.training.identity import identify
 from kinelex.training.loop import CHECKPOINT, Loop, autocast, start_accelerator
 from kinelex.training.settings import Settings
-from kinelex.training.stored import StoredExamples
+from kinelex.training.split import choose_held_out
 
-BATCH_SIZES = {None: 256, "text": 64, "language": 16}
 BATCH_TOKENS = 1024
-LEARNING_RATES = {None: 2e-3, "text": 1e-3, "language": 1e-3}
+BATCH_PICTURES = {"small": 64, "frozen": 256, "tuned": 16}
+CALIBRATION_FRAMES = 1000
+LEAST_MOMENTS = 10
+CACHE = ".pictures"
 
 
 def train_policies(
-    data: Dataset | Mixture, settings: Settings, folder: PathLike | None, *, show_progress: bool
+    source: Callable[[], Dataset | Mixture],
+    settings: Settings,
+    folder: PathLike | None,
+    *,
+    show_progress: bool,
 ) -> list[Policy]:
-    """Train one network, and give a policy for each robot. With a `folder` they are saved, and a killed run resumes."""
+    """Train one network, and give a policy for each robot. With a `folder` they are saved, and a killed run resumes.
+
+    Args:
+        source: Gives the data. Like decoding, it is on the clock.
+    """
+    began = loop.clock()
     out = None if folder is None else Path(folder)
     if out is not None:
         require_writable(out)
     accelerator = start_accelerator()
-    policies, network, robots = build_policies(data, settings)
-    if out is None or not accelerator.is_main_process:
-        _optimize(accelerator, data, settings, out, policies, network, robots, show_progress)
-        return policies
-    with exclusive(out / "run"):
-        for draft in out.glob(".*.draft.safetensors"):  # left by a kill
-            draft.unlink()
-        _optimize(accelerator, data, settings, out, policies, network, robots, show_progress)
-        for policy, name in zip(policies, data.datasets if isinstance(data, Mixture) else ["."], strict=True):
-            save_policy(policy, out / name)
-        CHECKPOINT.path(out).unlink(missing_ok=True)
-    return policies
+    data = source()
+    datasets = data.datasets if isinstance(data, Mixture) else {".": data}
+    untrained, shares = _build(data, settings)
+    own = out if accelerator.is_main_process else None
+    with ExitStack() as stack:
+        if own is not None:
+            stack.enter_context(exclusive(own / "run"))
+            for draft in own.glob(".*.draft.safetensors"):  # left by a kill
+                draft.unlink()
+        scratch = own / CACHE if own else Path(stack.enter_context(TemporaryDirectory()))
+        run = _Job(accelerator, untrained, settings, out, show_progress and accelerator.is_main_process)
+        run.optimize(shares, scratch, began)
+        for policy, (name, dataset) in zip(untrained.policies, datasets.items(), strict=True):
+            if accelerator.is_main_process:
+                _score(policy, dataset, show_progress)
+            if own is not None:
+                save_policy(policy, own / name)
+        if own is not None:
+            CHECKPOINT.path(own).unlink(missing_ok=True)
+            rmtree(scratch, ignore_errors=True)
+    return untrained.policies
 
 
-def _optimize(
-    accelerator: Accelerator,
-    data: Dataset | Mixture,
-    settings: Settings,
-    out: Path | None,
-    policies: list[Policy],
-    network: Network,
-    robots: list[Examples],
-    show_progress: bool,
-) -> None:
-    recipe = lookup("recipe", settings.recipe, RECIPES)
-    network.to(accelerator.device)
-    caches = (
-        []
-        if network.eyes is None
-        else cache_features(robots, network.eyes, autocast(accelerator.device), show_progress)
-    )
-    rows = max(1, *(policy.facts["tokens"] for policy in policies))
-    size = settings.batch_size or max(8, min(BATCH_SIZES[recipe.reader], int(BATCH_TOKENS / rows)))
-    size += -size % accelerator.num_processes
-    shares, own = (
-        data.shares if isinstance(data, Mixture) else [1.0],
-        slice(accelerator.process_index, None, accelerator.num_processes),
-    )
+def _build(data: Dataset | Mixture, settings: Settings) -> tuple[Untrained, list[float]]:
+    """The policies, fitted to the training episodes alone; and each robot's share of the examples."""
+    mixture = data if isinstance(data, Mixture) else Mixture({"robot": data})
+    saved = None if settings.init is None else load_policy(settings.init, device="cpu")
+    earlier = None if saved is None else saved.facts.split
+    splits = []
+    for dataset in mixture.datasets.values():
+        share = 0 if settings.tokens else settings.hold_out  # stored ids are those of every episode
+        unseen = range(len(dataset.episode_ends)) if earlier is None else earlier.unseen(dataset)
+        splits.append(Split.of(dataset, choose_held_out(dataset, share, unseen), earlier))
+    if saved is None:
+        untrained = build_policies(data, settings, [split.held_out for split in splits])
+    elif isinstance(data, Mixture):
+        raise KinelexError("A mixture cannot start from a saved policy. Leave init out.")
+    else:
+        untrained = continue_policy(saved, data, settings, splits[0].held_out)
+    for policy, split in zip(untrained.policies, splits, strict=True):
+        policy.facts.split = split
+    return untrained, mixture.shares.tolist()
 
-    def tensor(parts: Iterable[Array]) -> Tensor:
-        return torch.as_tensor(np.concatenate(list(parts))[own], device=accelerator.device)
 
-    def loss(model: nn.Module, rng: np.random.Generator) -> Tensor:
-        batches = {i: robots[i].batch(count, rng) for i, count in enumerate(rng.multinomial(size, shares)) if count}
-        vectors, _, prompts, chunks, masks = zip(*batches.values(), strict=True)
-        images = tensor(caches[i][batch.rows] for i, batch in batches.items()) if caches else None
-        tokens = robots[0].tokens(batches[0].rows[own]) if isinstance(robots[0], StoredExamples) else None
-        value: Tensor = model(
-            Inputs(tensor(vectors), images, list(chain(*prompts))[own]), tensor(chunks), tensor(masks), tokens
+@dataclass(frozen=True)
+class _Job:
+    accelerator: Accelerator
+    untrained: Untrained
+    settings: Settings
+    out: Path | None
+    show: bool
+
+    def optimize(self, shares: list[float], scratch: Path, began: float) -> None:
+        """Cache the pictures in `scratch`, run the loop, and leave the network ready to act."""
+        policies, network, robots = self.untrained
+        accelerator, settings = self.accelerator, self.settings
+        recipe = RECIPES.get(policies[0].blueprint.recipe, Recipe(""))
+        network.to(accelerator.device)
+        identity = identify(settings, robots, shares, network)
+        network.backbone.adapt()
+        rate = settings.learning_rate or recipe.learning_rate
+        trainer = Loop(accelerator, network, settings, rate, self.out, identity)
+        caches = [] if network.vision is None else self._caches(scratch, identity)
+        size = settings.batch_size or _batch_size(recipe, policies)
+        if isinstance(network.vision, SmallVision):  # it normalises over each process's rows
+            require_count(size, "With cameras, batch_size", 2 * accelerator.num_processes)
+        batches = Batches(
+            robots=robots,
+            shares=shares,
+            caches=caches,
+            encoded=isinstance(network.vision, FrozenVision),
+            size=size + -size % accelerator.num_processes,
+            seed=settings.seed,
+            process=accelerator.process_index,
+            processes=accelerator.num_processes,
         )
-        return value
-
-    if isinstance(network.backbone, LanguageBackbone):
-        with needs_extra("vla"):
-            network.backbone.adapt()
-    identity = identify(settings, robots, list(shares), caches, network)
-    rate = settings.learning_rate or LEARNING_RATES[recipe.reader]
-    loop = Loop(accelerator, network, loss, settings, rate, out, identity)
-    run = {
-        "loss": loop.run(show_progress),
-        "steps": loop.step,
-        "seconds": loop.seconds,
-        "seed": settings.seed,
-        "batch_size": size,
-    }
-    if isinstance(network.backbone, LanguageBackbone):
+        run = trainer.run(batches, spent=loop.clock() - began, show=self.show)
         network.backbone.merge()
-    network.eval()
-    for policy in policies:
-        policy.facts["training"] = run
+        network.eval()
+        for policy in policies:
+            policy.facts.training = run
+
+    def _caches(self, scratch: Path, identity: dict[str, str]) -> list[PictureCache]:
+        """A filled cache for each robot. What another run left in `scratch` is deleted."""
+        vision, robots = self.untrained.network.vision, self.untrained.robots
+        paths = [scratch / f"{fingerprint(dict(identity))[:16]}-{i}" for i in range(len(robots))]
+        with reporting_failed_writes(scratch):
+            scratch.mkdir(exist_ok=True)
+            for stale in set(scratch.iterdir()) - set(paths):
+                stale.unlink()
+        encode = partial(self._features, vision) if isinstance(vision, FrozenVision) else np.asarray
+        caches = [PictureCache(examples, path, encode) for examples, path in zip(robots, paths, strict=True)]
+        for cache in caches:
+            cache.fill(self.show)
+        if isinstance(vision, FrozenVision) and self.settings.init is None:
+            most = CALIBRATION_FRAMES // len(caches) + 1
+            samples = [cache.read(cache.frames[spread_indices(len(cache.frames), most), None]) for cache in caches]
+            vision.calibrate([torch.from_numpy(np.concatenate(camera)) for camera in zip(*samples, strict=True)])
+        return caches
+
+    def _features(self, vision: FrozenVision, pictures: Array) -> Array:
+        device = self.accelerator.device
+        with torch.no_grad(), autocast(device):
+            return vision.encode(torch.as_tensor(pictures, device=device)[:, None])[:, 0].half().cpu().numpy()
+
+
+def _score(policy: Policy, data: Dataset, show: bool) -> None:
+    """Score on the held-out episodes, if there are any. A short run gets a short look."""
+    facts = policy.facts
+    if facts.split is None or facts.training is None or not facts.split.held_out:
+        return
+    moments = min(MOMENTS, max(LEAST_MOMENTS, facts.training.steps // 10))
+    try:
+        policy.score = score_policy(policy, data, moments=moments, show_progress=show)
+    except KinelexError as error:
+        warn(str(error))
+    else:
+        facts.energy_ratio = policy.score.energy_ratio
+        facts.error_ratio = policy.score.error_ratio
+
+
+def _batch_size(recipe: Recipe, policies: list[Policy]) -> int:
+    sight = policies[0].blueprint.sight
+    tokens = max(1, *(policy.facts.tokens for policy in policies))
+    size = min(recipe.batch_size, int(BATCH_TOKENS / tokens))
+    return max(8, size if sight is None else min(size, BATCH_PICTURES[sight.encoder]))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from kinelex.base.errors import KinelexError, lookup, needs_extra
 from kinelex.base.progress import progress
 from kinelex.base.storage import PathLike
 from kinelex.data import Dataset
+from kinelex.data.dataset import Shard
 from kinelex.data.load import open_dataset
-from kinelex.data.stream import Shard, Stream
+from kinelex.data.stream import Stream
 from kinelex.tokenizers import Tokenizer, load_tokenizer
 from kinelex.tokenizers.stored import TokenWriter
 
@@ -109,7 +110,9 @@ def _on_ray(
     size = stream.shard_frames  # workers must cut the files as this process did
 
     def work(row: dict[str, int]) -> list[dict[str, Any]]:
-        opened[:] = opened or [replace(opener(), shard_frames=size)]
+        if not opened:
+            opened.append(opener())
+            opened[0].shard_frames = size
         shard = shards[row["id"]]
         return [{"name": name, "rows": rows} for name, rows in _write_shard(writer, shard, opened[0].read(shard))]
 

@@ -1,28 +1,25 @@
 """`compare --train`: every head on the same budget, judged in closed loop or by a held-out proxy."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from kinelex.actions import Normalizer, Unwrap
-from kinelex.analysis.scores import HeadResult, energy_score, paired
+from kinelex.analysis.scores import HeadResult, paired
 from kinelex.base.errors import KinelexError, ObservationError, lookup, needs_extra
 from kinelex.base.storage import PathLike
 from kinelex.data import Dataset
 from kinelex.policy import Policy
+from kinelex.runtime.offline import score_policy
 from kinelex.runtime.profile import profile
-from kinelex.sim.rollout import evaluate
+from kinelex.sim.rollout import roll_out
 from kinelex.sim.task import Task
 from kinelex.workflows.train import train
 
-PROXY_MOMENTS, PROXY_SAMPLES = 100, 4
+PROXY_MOMENTS = 100
 
 
 def head_names(heads: Sequence[str] | None) -> list[str]:
-    """The recipes asked for; by default all on the small backbone, registered ones included."""
+    """The recipes asked for; by default all without a pretrained model, registered ones included."""
     with needs_extra("train"):
         from kinelex.models.recipes import RECIPES
     for name in heads or ():
@@ -57,13 +54,16 @@ def compare_heads(
                 minutes=minutes,
                 horizon=own_horizon,
                 inputs=inputs,
+                hold_out=0,
                 show_progress=show,
             )
-            loop = None if task is None else evaluate(policy, task, episodes=episodes, show_progress=show)
+            loop = None if task is None else roll_out(policy, task, episodes=episodes, show_progress=show)
             proxy = proxy_score(policy, held) if task is None else None
-            steps = policy.facts["training"]["steps"], policy.facts["sequential_steps"]
-            acts_in = policy.facts["representation"]
-            results.append(HeadResult(name, acts_in, *steps, profile(policy, 0.5).median_ms, loop, None, proxy))
+            facts, latency = policy.facts, profile(policy, 0.5).median_ms
+            steps = 0 if facts.training is None else facts.training.steps
+            results.append(
+                HeadResult(name, facts.representation, steps, facts.sequential_steps, latency, loop, None, proxy)
+            )
         except KinelexError as error:
             refused[f"The {name} head"] = str(error)
     if not results:
@@ -97,23 +97,7 @@ def proxy_score(policy: Policy, held: Dataset) -> float:
     A head that gives no action for some moment has no score, and raises. What the guard refuses to read, it refuses
     for every head alike, and that moment is left out.
     """
-    p = policy.pipeline
-    chunks, samples = held.chunks(p.horizon).sample(PROXY_MOMENTS), []
-    for start, chunk in zip(chunks.starts, chunks, strict=True):
-        observation = {
-            "state": None if held.states is None else held.states[start],
-            "images": {name: next(iter(held.cameras[name](np.array([start])))) for name in p.cameras},
-            "prompt": held.frame_tasks[start],
-        }
-        if policy.limits.needs_previous:
-            observation["previous"] = held.actions[start if start in held.episode_starts else start - 1]
-        with suppress(ObservationError):
-            answers = [
-                policy.infer(observation | {"seed": PROXY_SAMPLES * int(start) + i}) for i in range(PROXY_SAMPLES)
-            ]
-            samples.append([held.space.difference(answer["actions"], chunk) for answer in answers])
-    if not samples:
-        raise KinelexError("Every held-out moment lies far outside the training episodes. Record more episodes.")
-    scale = Normalizer.fit(Unwrap.fit(held.space, held.actions).each(held.actions)).scale
-    errors = (np.array(samples) / scale).reshape(len(samples), PROXY_SAMPLES, -1)
-    return energy_score(errors, np.zeros_like(errors[:, 0]))
+    score = score_policy(policy, held, moments=PROXY_MOMENTS)
+    if set(score.refusals) - {ObservationError.__name__}:
+        raise KinelexError(f"It gave no action at some held-out moments. {score.first_refusal}")
+    return score.energy_ratio * score.still_error

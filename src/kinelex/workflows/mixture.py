@@ -12,7 +12,7 @@ from kinelex.policy import Policy
 from kinelex.tokenizers import Tokenizer, fit_tokenizer
 from kinelex.tokenizers.registry import SAMPLE_VALUES
 from kinelex.tokenizers.shared import Shared
-from kinelex.training.settings import Settings
+from kinelex.training.settings import DEFAULT_RECIPE, Settings
 
 
 def fit_mixture(name: str, mixture: Mixture, horizon: int, **options: Any) -> dict[str, Tokenizer]:
@@ -39,7 +39,7 @@ def fit_mixture(name: str, mixture: Mixture, horizon: int, **options: Any) -> di
 
 def train_mixture(
     mixture: Mixture,
-    recipe: str = "flow",
+    recipe: str = DEFAULT_RECIPE,
     *,
     horizon: int,
     out: PathLike | None = None,
@@ -50,6 +50,6 @@ def train_mixture(
     with needs_extra("train"):
         from kinelex.training.train import train_policies
     policies = train_policies(
-        mixture, Settings(recipe=recipe, horizon=horizon, **options), out, show_progress=show_progress
+        lambda: mixture, Settings(recipe=recipe, horizon=horizon, **options), out, show_progress=show_progress
     )
     return dict(zip(mixture.datasets, policies, strict=True))

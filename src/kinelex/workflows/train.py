@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from kinelex.base.errors import KinelexError, needs_extra
@@ -11,35 +12,36 @@ from kinelex.policy import Policy
 from kinelex.sim.rollout import require_agreement
 from kinelex.sim.task import Task
 from kinelex.sim.tasks import find_task
-from kinelex.training.settings import Settings
+from kinelex.training.settings import DEFAULT_RECIPE, Settings
 
 
 def train(
     data: Dataset | None,
-    recipe: str = "flow",
+    recipe: str = DEFAULT_RECIPE,
     *,
     out: PathLike | None = None,
     task: Task | str | None = None,
     show_progress: bool = False,
     **options: Any,
 ) -> Policy:
-    """Train a policy, and save it in `out`. `options` are the fields of `Settings`, such as `minutes` and `seed`.
+    """Train a policy, score it on held-out episodes (`policy.score`), and save it in `out`.
 
+    `options` are the fields of `Settings`, such as `minutes` and `seed`.
     `data` may be `None` for a task that has demonstrations of its own.
     """
     settings = Settings(recipe=recipe, **options)
     with needs_extra("train"):
         from kinelex.training.build import is_chunked
         from kinelex.training.train import train_policies
-    if task is not None:
-        task = find_task(task)
+    task = None if task is None else find_task(task)
+    if task is not None and settings.init is None:
         names = [
             "inputs",
             "temperature",
             *(["horizon", "execute_steps"] if is_chunked(settings) and not settings.horizon else []),
         ]
         settings = replace(settings, **{name: getattr(task, name) for name in names if getattr(settings, name) is None})
-    return train_policies(for_task(data, task), settings, out, show_progress=show_progress)[0]
+    return train_policies(partial(for_task, data, task), settings, out, show_progress=show_progress)[0]
 
 
 def for_task(data: Dataset | None, task: Task | None) -> Dataset:
@@ -53,7 +55,8 @@ def for_task(data: Dataset | None, task: Task | None) -> Dataset:
             return task.demonstrate()
     if task is not None:
         require_agreement(data.space, data.fps or task.fps, task, data.name)
-        data = copy.copy(data)
+        with needs_extra("sim"):
+            data = copy.copy(data) if task.adapt is None else task.adapt(data)
         data.fps = task.fps
         data.space = task.space.merged(data.space, f"The task {task.name}", data.name)
     return data

@@ -16,6 +16,7 @@ class KinelexConfig(PreTrainedConfig):
     horizon: int = 16
     n_action_steps: int = 8
     inputs: str | None = None  # as for `kinelex train`; by default the state, every camera and the task
+    vision: str | None = None  # a pretrained image encoder, kept frozen; by default a small one that trains
     ignore: str | None = None  # kinds of fault to train in spite of
     space: str | None = None  # an action-space file
     state_keys: list[str] = field(default_factory=lambda: ["observation.state"])  # set from the dataset

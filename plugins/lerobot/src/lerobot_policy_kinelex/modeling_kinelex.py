@@ -1,6 +1,8 @@
 """A Kinelex policy inside LeRobot's loops. Each checkpoint is also a folder that `kinelex serve` takes."""
 
 import gc
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +10,19 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 from huggingface_hub import hf_hub_download
+from kinelex.policy.observation import checked
 from lerobot.policies.pretrained import PreTrainedPolicy
 from torch import Tensor
 
 import kinelex
 from kinelex.data.pictures import as_rgb, resize
-from kinelex.models.layers import Inputs
-from kinelex.policy.observation import checked
+from kinelex.models.vision import FrozenVision
+from kinelex.policy.facts import Split
+from kinelex.policy.request import checked
 from kinelex.policy.store import POLICY, save_policy
+from kinelex.policy.transforms import Window
 from kinelex.training.build import build_policies
-from kinelex.training.examples import training_vector
+from kinelex.training.examples import example
 from kinelex.training.settings import Settings
 from lerobot_policy_kinelex.configuration_kinelex import KinelexConfig
 
@@ -51,7 +56,10 @@ class KinelexPolicy(PreTrainedPolicy):
 
     def _save_pretrained(self, save_directory: Path) -> None:
         super()._save_pretrained(save_directory)
+        training = self.network.training
+        self.network.eval()  # the saved outputs must be those of the policy as it acts
         save_policy(self.policy, save_directory)
+        self.network.train(training)
 
     def get_optim_params(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.requires_grad]
@@ -60,26 +68,18 @@ class KinelexPolicy(PreTrainedPolicy):
         self._executors: list[kinelex.Executor] = []
 
     def forward(self, batch: dict[str, Any]) -> tuple[Tensor, None]:
-        p, device, rng = (
-            self.policy.pipeline,
-            batch["action"].device,
-            np.random.default_rng(int(torch.randint(1 << 62, ()))),
-        )
+        p, device = self.policy.pipeline, batch["action"].device
+        rng = np.random.default_rng(int(torch.randint(1 << 62, ())))
         # Not through the guard: augmented pictures are meant to look strange.
-        observations = [checked(p, observation, rng) for observation in self._observations(batch)]
-        states, prompts = np.array([o.state for o in observations]), [o.prompt for o in observations]
-        actions, real = batch["action"].cpu().numpy(), ~batch["action_is_pad"]
-        targets = p.to_network(
-            np.where(real.cpu().numpy()[..., None], actions, p.space.at_rest(actions, hold_grippers=True)), states
-        )
-        vector = torch.as_tensor(training_vector(p, p.describe(states), prompts, targets, rng), device=device)
-        images = (
-            self.network.eyes.encode(torch.as_tensor(np.array([o.pictures for o in observations]), device=device))
-            if p.cameras
-            else None
-        )
-        chunk = torch.as_tensor(targets, dtype=torch.float32, device=device)
-        return self.network(Inputs(vector, images, prompts), chunk, real[..., None].expand_as(chunk)), None
+        requests = [checked(p, observation, rng) for observation in self._observations(batch)]
+        states = np.array([request.states for request in requests])
+        actions, real = batch["action"].cpu().numpy(), ~batch["action_is_pad"].cpu().numpy()
+        actions = np.where(real[..., None], actions, p.space.at_rest(actions, hold_grippers=True))
+        window, prompts = Window(states[:, 0], states, actions, real), [request.prompt for request in requests]
+        observation, chunk, mask = example(p, window, np.zeros(len(requests), int), prompts, rng)
+        images = [np.array([request.pictures[name] for request in requests]) for name in p.cameras]
+        on_device = partial(torch.as_tensor, device=device)
+        return self.network(replace(observation, images=images).map(on_device), on_device(chunk), on_device(mask)), None
 
     def predict_action_chunk(self, batch: dict[str, Any], **_: Any) -> Tensor:
         seeds = torch.randint(1 << 62, (1 << 10,)).tolist()  # follows LeRobot's seed
@@ -108,7 +108,7 @@ class KinelexPolicy(PreTrainedPolicy):
 
     def _observations(self, batch: dict[str, Any]) -> list[dict[str, Any]]:
         p = self.policy.pipeline
-        keys = (self.config.state_keys if p.state_names else []) + p.cameras
+        keys = (self.config.state_keys if p.state_names else []) + list(p.cameras)
         if missing := [key for key in keys if key not in batch]:
             raise kinelex.KinelexError(f"The batch lacks {missing}; it has {list(batch)}.")
         columns = {key: batch[key].cpu().numpy() for key in keys}
@@ -159,13 +159,16 @@ def _fit(config: KinelexConfig, meta: Any) -> kinelex.Policy:
         execute_steps=config.n_action_steps,
         inputs=config.inputs,
         ignore=config.ignore,
+        vision=config.vision,
+        history=0,
     )
     (policy,), network, (examples,) = build_policies(data, settings, may_change_actions=False)
-    if network.eyes is not None:
-        p, frames = policy.pipeline, examples.chunks.sample(CALIBRATION_FRAMES).starts
-        pictures = [
-            [resize(next(iter(data.cameras[name](np.array([frame])))), p.image_size) for name in p.cameras]
-            for frame in frames
+    policy.facts.split = Split.of(data, [])
+    if isinstance(network.vision, FrozenVision):
+        frames = examples.moments.chunks.sample(CALIBRATION_FRAMES).starts
+        samples = [
+            np.array([[resize(next(iter(data.cameras[name](np.array([frame])))), size)] for frame in frames])
+            for name, size in policy.pipeline.cameras.items()
         ]
-        network.eyes.calibrate(network.eyes.encode(torch.as_tensor(np.array(pictures))))
+        network.vision.calibrate([network.vision.encode(torch.as_tensor(pictures)) for pictures in samples])
     return policy

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 
 from kinelex.models.backbones.language import LanguageBackbone
 from kinelex.models.blueprint import Blueprint
-from kinelex.models.heads.denoising import time_features
-from kinelex.models.layers import Context, mlp
+from kinelex.models.layers import Context, mlp, time_features
 
 
 class _Layer(nn.Module):
@@ -47,7 +46,7 @@ class ActionExpert(nn.Module):
     def forward(self, context: Context, noisy: Tensor, time: Tensor) -> Tensor:
         steps = noisy.shape[1]
         hidden = self.entry(torch.cat([noisy, time_features(time)[:, None].expand(-1, steps, -1)], 2)) + self.places
-        visible = nn.functional.pad(torch.as_tensor(context.seen), (0, steps), value=True)[:, None, None]
+        visible = nn.functional.pad(torch.as_tensor(context.attention_mask), (0, steps), value=True)[:, None, None]
         for i, layer in enumerate(self.layers, 1):  # evenly spread over the backbone's layers, ending at its last
             hidden = layer(hidden, context.memory[i * len(context.memory) // len(self.layers) - 1], visible)
         velocity: Tensor = self.out(hidden)

@@ -1,14 +1,19 @@
 """A pretrained language model as the backbone, and the two ways in which it can itself write a chunk."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kinelex.models.backbones.pretrained import PATCHES, Pretrained
+from kinelex.base.errors import needs_extra
+from kinelex.models.backbones.base import Backbone, flat_numbers
+from kinelex.models.backbones.pretrained import Pretrained
 from kinelex.models.blueprint import Blueprint
 from kinelex.models.heads.tokens import Decoder, Lexicon
-from kinelex.models.layers import Context, Inputs, Trunk, mlp
+from kinelex.models.layers import Context, FeatureMap, Trunk, mlp
+from kinelex.models.observation import Observation
+from kinelex.models.vision import GRID, grid_cells
 from kinelex.models.vocabulary import VocabularyMap
 from kinelex.tokenizers import Tokenizer
 
@@ -16,20 +21,23 @@ IMAGE_TOKENS = 4
 LORA_RANK = 16
 
 
-class LanguageBackbone(nn.Module):
+class LanguageBackbone(Backbone):
     """Reads the prompt, four tokens a camera, and one token for the state; and keeps its keys and values."""
 
-    def __init__(self, b: Blueprint) -> None:
+    exports = False
+
+    def __init__(self, b: Blueprint, channels: int) -> None:
         super().__init__()
         self.language = Pretrained("language", b.pretrained["language"])
         self.size: int = self.language.model.config.hidden_size
-        self.patches = mlp(b.pretrained["vision"]["channels"] * PATCHES // IMAGE_TOKENS, b.width, self.size)
+        self.patches = mlp(channels * GRID**2 // IMAGE_TOKENS, b.width, self.size)
         self.state = mlp(b.features, b.width, self.size)
         self.vocabulary: VocabularyMap | None = None
 
     def adapt(self) -> None:
         """Add LoRA weights for training."""
-        from peft import LoraConfig, get_peft_model
+        with needs_extra("vla"):
+            from peft import LoraConfig, get_peft_model
 
         config = LoraConfig(r=LORA_RANK, lora_alpha=LORA_RANK, target_modules="all-linear")
         self.language.model = get_peft_model(self.language.model, config)
@@ -38,15 +46,15 @@ class LanguageBackbone(nn.Module):
         """Fold the LoRA weights in, so that the saved model is a plain one."""
         self.language.model = self.language.model.merge_and_unload()
 
-    def forward(self, inputs: Inputs) -> Context:
-        rows = [encoding.ids for encoding in self.language.words.encode_batch(inputs.prompts or [])]
+    def forward(self, observation: Observation[Tensor], maps: Sequence[FeatureMap]) -> Context:
+        rows = [encoding.ids for encoding in self.language.words.encode_batch(observation.prompts)]
         for row in rows if self.vocabulary is not None else ():
             self.vocabulary.require_free(row)  # type: ignore[union-attr]
-        longest, device = max(map(len, rows)), inputs.vector.device
+        longest, device = max(map(len, rows)), observation.state.device
         ids = torch.tensor([[-1] * (longest - len(row)) + row for row in rows], dtype=torch.int64, device=device)
-        images = self.patches(torch.as_tensor(inputs.images).flatten(2).unflatten(2, (IMAGE_TOKENS, -1))).flatten(1, 2)
+        images = self.patches(grid_cells(maps).flatten(2).unflatten(2, (IMAGE_TOKENS, -1))).flatten(1, 2)
         words = self.language.model.get_input_embeddings()(ids.clamp(min=0))
-        embeddings = torch.cat([words, images.float(), self.state(inputs.vector)[:, None].float()], 1)
+        embeddings = torch.cat([words, images.float(), self.state(flat_numbers(observation))[:, None].float()], 1)
         seen = nn.functional.pad(ids >= 0, (0, embeddings.shape[1] - longest), value=True)
         self.language.require_fits(seen.shape[1])
         output = self.language.model(
@@ -55,13 +63,13 @@ class LanguageBackbone(nn.Module):
             position_ids=(seen.cumsum(1) - 1).clamp(min=0),
             use_cache=True,
         )
-        return Context(output.last_hidden_state[:, -1], _memory(output.cache), seen)
+        return Context(output.last_hidden_state[:, -1], memory=_memory(output.cache), attention_mask=seen)
 
     def extend(self, context: Context, embeddings: Tensor, *, causal: bool) -> tuple[Tensor, Context]:
         """The hidden states (B, L, size) of `embeddings` placed after the context, and the context with them."""
         from transformers import DynamicCache
 
-        (count, length, _), seen = embeddings.shape, torch.as_tensor(context.seen)
+        (count, length, _), seen = embeddings.shape, torch.as_tensor(context.attention_mask)
         self.language.require_fits(seen.shape[1] + length)
         among = torch.ones(length, length, dtype=torch.bool, device=seen.device)
         visible = torch.cat(
@@ -75,7 +83,8 @@ class LanguageBackbone(nn.Module):
             use_cache=True,
         )
         hidden = output.last_hidden_state
-        return hidden, Context(hidden[:, -1], _memory(output.cache), nn.functional.pad(seen, (0, length), value=True))
+        longer = nn.functional.pad(seen, (0, length), value=True)
+        return hidden, Context(hidden[:, -1], memory=_memory(output.cache), attention_mask=longer)
 
 
 def _memory(cache: Any) -> tuple[tuple[Tensor, Tensor], ...]:

@@ -10,10 +10,6 @@ from torch import Tensor, nn
 
 from kinelex.base.errors import KinelexError, listing
 
-GRID = 4
-PATCHES = GRID**2
-"""A picture becomes this many feature vectors."""
-
 
 @contextmanager
 def _fetching(name: str) -> Iterator[Any]:
@@ -90,7 +86,7 @@ def _require_loaded(name: str, missing: list[str]) -> None:
 
 
 class Pretrained(nn.Module):
-    """A frozen model, built from its description. Its weights are loaded afterwards."""
+    """A model built from its description, frozen at first. Its dropout and batch statistics never train."""
 
     def __init__(self, role: str, description: dict[str, Any]) -> None:
         from transformers import AutoConfig, AutoModel
@@ -123,14 +119,14 @@ class ImageEncoder(Pretrained):
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__("vision", description)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        """Pictures (B, size, size, 3) uint8 to features (B, PATCHES, channels)."""
-        mean, std = (torch.tensor(self.description[key], device=pictures.device) for key in ("mean", "std"))
-        pixels = ((pictures / 255 - mean) / std).permute(0, 3, 1, 2)
-        options = {"interpolate_pos_encoding": True} if hasattr(self.model.config, "patch_size") else {}
-        hidden = self.model(pixels, **options).last_hidden_state.float()
-        if hidden.ndim == 3:  # a transformer: its patches come after any class tokens
-            side = pictures.shape[1] // self.model.config.patch_size
-            hidden = hidden[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-        pooled = nn.functional.adaptive_avg_pool2d(hidden, GRID).flatten(2).transpose(1, 2)
-        return nn.functional.layer_norm(pooled, pooled.shape[-1:])
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Pixels (N, 3, height, width) in 0..255 to a map (N, channels, rows, columns)."""
+        mean = torch.tensor(self.description["mean"], device=pixels.device)[:, None, None]
+        std = torch.tensor(self.description["std"], device=pixels.device)[:, None, None]
+        patch = getattr(self.model.config, "patch_size", 0)
+        options = {"interpolate_pos_encoding": True} if patch else {}
+        hidden: Tensor = self.model((pixels / 255 - mean) / std, **options).last_hidden_state.float()
+        if hidden.ndim == 4:
+            return hidden
+        rows, columns = (side // patch for side in pixels.shape[2:])  # a transformer's patches follow its class tokens
+        return torch.unflatten(hidden[:, -rows * columns :].mT, 2, (rows, columns))

@@ -11,6 +11,8 @@ from kinelex.models.layers import Context
 class HybridHead(Head):
     """Both losses train; the continuous head acts. If `insulated`, only the tokens' loss reaches the backbone."""
 
+    learns_ids = True
+
     def __init__(self, tokens: Head, continuous: Head, *, insulated: bool = False) -> None:
         super().__init__(continuous.blueprint)
         self.tokens, self.continuous, self.insulated = tokens, continuous, insulated

@@ -1,15 +1,10 @@
-"""Heads that give a whole chunk in one pass: plain regression, and ACT's conditional VAE."""
+"""Heads that give a whole chunk in one pass."""
 
-from dataclasses import replace
-
-import torch
 from torch import Tensor, nn
 
 from kinelex.models.blueprint import Blueprint
 from kinelex.models.heads.base import Head
-from kinelex.models.layers import Context, Trunk, masked_mean, mlp
-
-LATENT, KL_WEIGHT = 32, 10
+from kinelex.models.layers import Context, Trunk, masked_mean
 
 
 class Regressor(nn.Module):
@@ -40,21 +35,3 @@ class RegressionHead(Head):
     def _predict(self, context: Context) -> Tensor:
         chunk: Tensor = self.network(context)
         return chunk.reshape(-1, *self.shape)
-
-
-class CVAEHead(RegressionHead):
-    """L1 regression with a latent that sees the chunk in training, and is zero at run time."""
-
-    def __init__(self, b: Blueprint) -> None:
-        super().__init__(b, Regressor(b), power=1)
-        self.encoder = mlp(b.width + b.horizon * b.dims, b.width, 2 * LATENT)
-        self.style = nn.Linear(LATENT, b.width, bias=False)
-
-    def loss(self, context: Context, chunk: Tensor, mask: Tensor) -> Tensor:
-        mean, log_variance = (
-            self.encoder(torch.cat([context.features, (chunk * mask).flatten(1)], 1)).float().chunk(2, 1)
-        )
-        latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
-        divergence: Tensor = -0.5 * (1 + log_variance - mean**2 - log_variance.exp()).sum(1).mean()
-        styled = replace(context, features=context.features + self.style(latent))
-        return super().loss(styled, chunk, mask) + KL_WEIGHT * divergence

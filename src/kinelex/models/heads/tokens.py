@@ -1,6 +1,7 @@
 """The plain softmax head over any tokenizer, and its two small decoders."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,8 @@ class TokenHead(Head):
     A transform mixes steps, so a padded chunk is encoded whole: its padding holds targets and stops deltas.
     """
 
+    learns_ids = True
+
     def __init__(self, blueprint: Blueprint, tokenizer: Tokenizer, decoder: Decoder) -> None:
         super().__init__(blueprint)
         self.tokenizer, self.decoder = tokenizer, decoder
@@ -120,7 +123,6 @@ class TokenHead(Head):
         return self.token_loss(context, self.tokenizer.encode(chunk.cpu().numpy()), mask)
 
     def token_loss(self, context: Context, tokens: Tokens, mask: Tensor) -> Tensor:
-        """`loss`, given the chunk's ids."""
         ids, real = (
             torch.as_tensor(x, device=mask.device) for x in (tokens.ids - self.tokenizer.first_id, tokens.mask)
         )
@@ -144,6 +146,9 @@ class TokenHead(Head):
             return np.asarray(scores.detach().float().cpu() / max(self.blueprint.temperature, 1e-6))
 
         return torch.as_tensor(self.tokenizer.sample(logits, noise.cpu().numpy()), dtype=noise.dtype, device=device)
+
+    def graphs(self) -> tuple[Callable[[Context, Tensor], Any], Callable[..., Any] | None]:
+        return lambda context, _: self.decoder.start(context), self.decoder.step
 
     @property
     def representation(self) -> str:

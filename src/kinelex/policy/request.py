@@ -8,36 +8,47 @@ import numpy as np
 from kinelex.base.arrays import Array, as_floats, require_finite
 from kinelex.base.errors import KinelexError, listing, require_count
 from kinelex.data.pictures import resize
+from kinelex.policy.keys import own_keys
 from kinelex.policy.pipeline import Pipeline
 
 MAX_PROMPT = 2000
 
 
-class Observation(NamedTuple):
-    state: Array
-    """(S,)."""
-    pictures: Array | None
-    """(cameras, size, size, 3) uint8."""
+class Request(NamedTuple):
+    """One observation in robot units, with its pictures at the network's size."""
+
+    states: Array
+    """(T, S): the present state, then earlier ones. Those that are not known repeat the earliest that is."""
+    pictures: dict[str, Array]
+    """By camera, (T, height, width, 3) uint8, in the same order."""
+    remembered: int
+    """How many of the earlier moments are known."""
     prompt: str
     committed: Array
-    """(steps, D), in robot units."""
+    """(steps, D)."""
     noise: Array
     """(H * D,)."""
     previous: Array | None
     """(D,): the last command sent, with NaN where it is not known."""
 
+    @property
+    def state(self) -> Array:
+        return np.asarray(self.states[0])
 
-def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.Generator) -> Observation:
-    """Beside what the policy reads, an observation may hold `previous`, `committed`, and a `seed` or `noise`."""
-    if not isinstance(observation, Mapping):
-        raise KinelexError(
-            f"An observation must be a dictionary such as example_observation(), not {type(observation).__name__}."
-        )
+
+def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.Generator) -> Request:
+    """See `Policy.infer` for what an observation holds."""
     horizon, dims = pipeline.horizon, len(pipeline.space)
-    state = _numbers(observation, "state", (len(pipeline.state_names),)) if pipeline.state_names else np.zeros(0)
-    pictures = (
-        np.stack([_picture(observation, name, pipeline) for name in pipeline.cameras]) if pipeline.cameras else None
-    )
+    moments = _moments(observation, pipeline)
+    states = np.zeros((1 + pipeline.history.steps, len(pipeline.state_names)))
+    for i, moment in enumerate(moments if pipeline.state_names else ()):
+        states[i:] = _numbers(moment, "state", states.shape[1:])
+    pictures = {}
+    for name, size in pipeline.cameras.items():
+        pictures[name] = np.empty((pipeline.history.frames, *size, 3), np.uint8)
+        for i, moment in enumerate(moments[: pipeline.history.frames]):
+            pictures[name][i:] = _picture(moment, name, pipeline)
+    observation = moments[0]
     committed = np.zeros((0, dims))
     if observation.get("committed") is not None:
         steps = len(np.atleast_1d(as_floats(observation["committed"], "committed")))
@@ -59,7 +70,21 @@ def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.G
         if previous.shape != (dims,) or np.isinf(previous).any():
             raise KinelexError(f"`previous` must be the last command, {dims} numbers, not {str(previous)[:100]}.")
     prompt = "" if pipeline.prompts is None else _prompt(observation, pipeline.prompts)
-    return Observation(state, pictures, prompt, committed, noise, previous)
+    return Request(states, pictures, len(moments) - 1, prompt, committed, noise, previous)
+
+
+def _moments(observation: Mapping[str, Any], pipeline: Pipeline) -> list[Mapping[str, Any]]:
+    """The observation and as much of its history as the policy reads, under the policy's own keys."""
+    if not isinstance(observation, Mapping):
+        raise KinelexError(
+            f"An observation must be a dictionary such as example_observation(), not {type(observation).__name__}."
+        )
+    history = observation.get("history")
+    history = () if history is None else history
+    if not isinstance(history, list | tuple) or not all(isinstance(moment, Mapping) for moment in history):
+        raise KinelexError(f"`history` must be a list of earlier observations, newest first, not {str(history)[:100]}.")
+    moments = [observation, *history[: pipeline.history.steps]]
+    return [own_keys(moment, pipeline.state_names, pipeline.cameras) for moment in moments]
 
 
 def _entry(mapping: Any, key: str, what: str) -> Any:
@@ -87,8 +112,8 @@ def _picture(observation: Mapping[str, Any], camera: str, pipeline: Pipeline) ->
     if picture.shape[2] != 3:
         picture = np.ascontiguousarray(picture.transpose(1, 2, 0))
     if (check := pipeline.guard.cameras.get(camera)) is None:
-        return resize(picture, pipeline.image_size)
-    return check.frame(camera, picture, pipeline.image_size)
+        return resize(picture, pipeline.cameras[camera])
+    return check.frame(camera, picture, pipeline.cameras[camera])
 
 
 def _prompt(observation: Mapping[str, Any], known: list[str]) -> str:
