@@ -3,12 +3,12 @@ BIN := .venv/bin
 # pip may pick up a torch build that a wheel folder or an extra index offers, such as the CPU one.
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint installs browser lock lerobot
+.PHONY: demo test lint installs browser opengl lock lerobot
 
 demo: .venv/.core
 	$(BIN)/kinelex demo --out out/demo
 
-test: .venv/.dev browser
+test: .venv/.dev browser opengl
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.dev
@@ -34,6 +34,11 @@ browser: .venv/.dev
 	if [ "$$(id -u)" = 0 ] && command -v apt-get; then apt-get update -qq && apt-get install -y -qq chromium; \
 	else $(BIN)/playwright install chromium; fi
 
+# MuJoCo renders through EGL. Where that is missing and cannot be installed, the tests that render skip.
+opengl:
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! ldconfig -p | grep -q libEGL_mesa; then \
+	apt-get update -qq && apt-get install -y -qq libegl1 libgl1-mesa-dri; fi
+
 # Installs a git URL, and the wheel with each extra alone, each in a new environment.
 installs: .venv/.dev
 	$(BIN)/pytest -m installs tests/test_release.py
@@ -46,5 +51,5 @@ LEROBOT_PYTHON ?= python3.12
 LEROBOT_VENV ?= .venv/lerobot
 lerobot:
 	test -d $(LEROBOT_VENV) || $(LEROBOT_PYTHON) -m venv --upgrade-deps $(LEROBOT_VENV)
-	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training]" --editable ".[train]" --editable plugins/lerobot
+	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training,diffusion,feetech]" --editable ".[train,sim]" --editable plugins/lerobot
 	$(LEROBOT_VENV)/bin/python -m pytest plugins/lerobot/tests

@@ -17,14 +17,18 @@ from benchmarks.protocol import SHARED, print_row
 ALOHA = SHARED / "data/aloha_transfer_cube"
 
 
-def run(label, *arguments, **environment):
+def measure(*arguments, **environment):
+    """The wall seconds and peak megabytes of one command."""
     began, quiet = time.perf_counter(), subprocess.DEVNULL
     command = [sys.executable, "-m", "kinelex", *map(str, arguments)]
-    _, status, usage = os.wait4(
-        subprocess.Popen(command, stdout=quiet, stderr=quiet, env=os.environ | environment).pid, 0
-    )
+    process = subprocess.Popen(command, stdout=quiet, stderr=quiet, env=os.environ | environment)
+    _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
-    print_row(label, f"{time.perf_counter() - began:.1f}", f"{usage.ru_maxrss / 1024:.0f}")
+    return f"{time.perf_counter() - began:.1f}", f"{usage.ru_maxrss / 1024:.0f}"
+
+
+def run(label, *arguments, **environment):
+    print_row(label, *measure(*arguments, **environment))
 
 
 def write_frames(path, frames):

@@ -33,7 +33,7 @@ def trained(task, recipe, seed=0, minutes=3.0, label=""):
 
 
 def bare_pusht(inputs, seed):
-    """Default settings on the dataset as it is published, given only its rate."""
+    """Default settings on the dataset as it is published, given only its rate and perhaps its inputs."""
     if not (folder := OUT / f"bare-{inputs or 'default'}-{seed}").joinpath("policy.safetensors").exists():
         kinelex.train(kinelex.load_dataset(SHARED / "data/pusht.zarr", fps=10), out=folder, seed=seed, inputs=inputs)
     return kinelex.load_policy(folder)
@@ -51,7 +51,7 @@ def headline(label, policies):
 
 @app.command
 def bare(*inputs: str):
-    """The headline: Push-T with nothing declared, from all that it holds ("default") and from its state alone."""
+    """Push-T with nothing declared, from all that it holds ("default") and from its state alone."""
     print_row("Inputs", "Success", "Score", "Success by seed", "Steps", "Refusals", header=True)
     for name in inputs or ("default", "state"):
         headline(name, [bare_pusht(None if name == "default" else name, seed) for seed in range(2)])

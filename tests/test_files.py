@@ -57,7 +57,7 @@ def test_a_resume_needs_the_same_run_on_the_same_data(tiny, tmp_path, monkeypatc
         "settings": {"steps": 4},
     }
     for part, changes in others.items():
-        with pytest.raises(KinelexError, match=f"unfinished run with other {part}"):
+        with pytest.raises(KinelexError, match=f"unfinished run with other .*{part}"):
             train(**changes)
     assert 0 < train().facts.training.loss < 10
 

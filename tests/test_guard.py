@@ -141,7 +141,9 @@ def test_working_cameras_are_read_by_default(seeing):
     ],
 )
 def test_pictures_as_clients_send_them_are_the_picture_that_was_trained_on(seeing, change):
-    plain, sent = (seeing.prepare(observation).pictures.astype(int) for observation in (seen(), seen(change=change)))
+    plain, sent = (
+        np.array([*seeing.prepare(observation).pictures.values()], int) for observation in (seen(), seen(change=change))
+    )
     assert abs(plain - sent).mean() < 1.5
 
 

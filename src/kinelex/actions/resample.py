@@ -34,7 +34,8 @@ class Resample:
         if unknown := self.space.columns(None):
             raise KinelexError(
                 f"Resampling must know whether {listing(self.space.names[i] for i in unknown)} are absolute, delta "
-                "or velocity. Declare `mode` in the action space."
+                "or velocity. Declare `mode` in the action space; "
+                "`kinelex inspect DATA --write-space FILE` writes one to start from."
             )
 
     def apply(self, actions: ArrayLike) -> Array:

@@ -1,4 +1,4 @@
-"""What undeclared dimensions seem to mean. A guess is shown as one, and never changes what is learnt."""
+"""What undeclared dimensions seem to mean. A guess is shown as one, and never changes what a number means."""
 
 import re
 from dataclasses import dataclass

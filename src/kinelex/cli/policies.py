@@ -12,13 +12,12 @@ from kinelex.cli.options import Json, open_policy, print_json, renamings
 def run(
     policy: str,
     /,
-    *,
-    robot: Annotated[str, Parameter(name=["--robot", "--robot.type"])],
+    *options: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    robot: str,
     prompt: str | None = None,
     seconds: float | None = None,
     map: tuple[str, ...] = (),
     limits: Path | None = None,
-    **options: str,
 ) -> None:
     """Drive a LeRobot robot through the executor. Any error or Ctrl-C stops it.
 
@@ -35,10 +34,10 @@ def run(
     from kinelex.runtime.lerobot import open_robot
     from kinelex.runtime.robot import run_robot
 
-    if unknown := [f"--{name}" for name in options if not name.startswith("robot.")]:
+    if unknown := [word for word in options if word.startswith("--") and not word.startswith("--robot.")]:
         raise KinelexError(f"Unknown option {listing(unknown)}. The robot's own begin with --robot.")
     loaded = open_policy(policy, limits=limits)
-    arm = open_robot(robot, {name.removeprefix("robot."): value for name, value in options.items()})
+    arm = open_robot(robot, [word.replace("--robot.", "--", 1) for word in options])
     say(f"Running {policy} on {robot}. Ctrl-C stops it, but is no emergency stop.", "bold")
     counts = run_robot(loaded, arm, seconds=seconds, prompt=prompt, names=renamings(map))
     say(

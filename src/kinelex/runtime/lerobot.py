@@ -1,7 +1,7 @@
 """LeRobot's robots and checkpoints by name. LeRobot is imported only here, and only when one is asked for."""
 
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -22,8 +22,8 @@ def _needs_lerobot() -> Iterator[None]:
         ) from error
 
 
-def open_robot(kind: str, options: Mapping[str, str]) -> Robot:
-    """A robot that is not yet connected. `options` are those of LeRobot's `--robot.*`, such as `port`."""
+def open_robot(kind: str, options: Sequence[str]) -> Robot:
+    """A robot that is not yet connected. `options` are its configuration, as in `--port=/dev/ttyACM0`."""
     with _needs_lerobot():
         import draccus
         from lerobot import cameras, robots
@@ -35,7 +35,7 @@ def open_robot(kind: str, options: Mapping[str, str]) -> Robot:
     register_third_party_plugins()
     config_class = lookup("robot", kind, robots.RobotConfig.get_known_choices())
     try:
-        config = draccus.parse(config_class, args=[f"--{key}={value}" for key, value in options.items()])
+        config = draccus.parse(config_class, args=list(options))
         robot: Robot = robots.make_robot_from_config(config)
     except (draccus.utils.DraccusException, ValueError) as error:
         raise KinelexError(f"LeRobot cannot make the robot {kind!r}: {error} Check the --robot.* options.") from error

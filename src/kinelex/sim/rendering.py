@@ -1,5 +1,6 @@
 """Pictures of a MuJoCo scene, with or without a display."""
 
+import atexit
 import os
 import sys
 from functools import cache
@@ -20,12 +21,14 @@ def _opengl() -> Any:
     """The process's one context. On Linux it is EGL's, which needs no display, unless MUJOCO_GL chooses another."""
     headless = sys.platform == "linux" and "MUJOCO_GL" not in os.environ
     try:
-        return import_module("mujoco.egl" if headless else "mujoco").GLContext(LARGEST, LARGEST)
+        context = import_module("mujoco.egl" if headless else "mujoco").GLContext(LARGEST, LARGEST)
     except Exception as error:  # each OpenGL loader fails in its own way
         raise KinelexError(
             f"MuJoCo cannot render here ({str(error)[:200]}). On Debian or Ubuntu, run `apt-get install libegl1 "
             "libgl1-mesa-dri`; or install libosmesa6 and set MUJOCO_GL=osmesa."
         ) from error
+    atexit.register(context.free)
+    return context
 
 
 class View:
@@ -45,13 +48,13 @@ class View:
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
     def render(self, data: Any, height: int, width: int) -> Array:
         """The scene as `data` has it, (height, width, 3) uint8."""
         import mujoco
 
         _opengl().make_current()
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)  # another view may have drawn last
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(self._model, data, mujoco.MjvOption(), None, self._camera, everything, self._scene)
         picture = np.empty((height, width, 3), np.uint8)

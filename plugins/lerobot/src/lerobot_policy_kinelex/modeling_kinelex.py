@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 from huggingface_hub import hf_hub_download
-from kinelex.policy.observation import checked
 from lerobot.policies.pretrained import PreTrainedPolicy
 from torch import Tensor
 
