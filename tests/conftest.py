@@ -77,7 +77,7 @@ def trained(tmp_path_factory):
 
     def folder(recipe, steps=150):
         if not (out := root / f"{recipe}-{steps}").exists():
-            kinelex.train(None, recipe, task="obstacle", out=out, steps=steps, width=96, depth=2)
+            kinelex.train(None, recipe, task="obstacle", out=out, steps=steps, width=96, depth=2, hold_out=0)
         return out
 
     return folder

@@ -41,6 +41,21 @@ def test_shards_hold_every_episode_once_and_whole(tmp_path_factory, name, length
     assert found == [actions.tolist() for actions, _ in episodes]
 
 
+def test_an_opened_dataset_is_a_dataset_and_its_sample_keeps_its_pictures(tmp_path, monkeypatch):
+    monkeypatch.setattr(stream, "SAMPLE_FRAMES", 60)
+    for episode in range(12):
+        frames = np.arange(10 * episode, 10 * episode + 10, dtype=np.uint8)
+        pictures = np.broadcast_to(frames[:, None, None, None], (10, 16, 16, 3))
+        np.savez(tmp_path / f"{episode}.npz", action=frames[:, None] / 1, image=pictures, fps=10)
+    opened = open_dataset(tmp_path)
+    sample = opened.sample()
+    assert isinstance(opened, kinelex.Dataset) and "actions" not in vars(opened)
+    pictures = np.concatenate([sample.frames("image", i) for i in range(len(sample.episode_ends))])
+    assert 0 < len(pictures) < 120
+    np.testing.assert_array_equal(pictures[:, 0, 0, :1], sample.actions)
+    assert opened.split()[1].actions[:, 0].tolist() == [*range(30, 40), *range(80, 90)]
+
+
 def test_a_large_dataset_is_sampled_and_says_so(tmp_path, monkeypatch, cli):
     monkeypatch.setattr(stream, "SAMPLE_FRAMES", 4000)
     monkeypatch.setattr(stream, "SHARD_FRAMES", 3000)

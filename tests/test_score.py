@@ -87,6 +87,11 @@ def test_a_policy_knows_its_own_episodes_in_any_set_and_through_a_server(tmp_pat
         assert kinelex.evaluate(remote, data, moments=30).figures() == score.figures()
 
 
+def test_too_few_episodes_give_a_score_that_is_not_passed_off_as_held_out():
+    policy = kinelex.train(Obstacle().demonstrations(4), "regression", steps=20, **TINY)
+    assert (policy.score.held_out, policy.score.episodes, policy.facts.error_ratio) == (False, [0, 1, 2, 3], None)
+
+
 def test_nothing_is_fitted_to_a_held_out_episode():
     data = Obstacle().demonstrations(10)
     first = kinelex.train(data, steps=5, **TINY)

@@ -28,7 +28,9 @@ def test_squared_error_drives_into_the_obstacle(trained):
     assert kinelex.evaluate(load_policy(trained("regression", 600)), "obstacle").outcomes["collided"] > 60
 
 
-@pytest.mark.parametrize("recipe", ["bins", "fast", "tokens", "cascade", "diffusion-mlp", "flow", "flow-l1", "hybrid"])
+@pytest.mark.parametrize(
+    "recipe", ["bins", "fast", "tokens", "cascade", "diffusion", "diffusion-mlp", "flow", "flow-l1", "hybrid"]
+)
 def test_generative_heads_pass_it_on_both_sides(trained, recipe):
     result = kinelex.evaluate(
         load_policy(trained(recipe, 2000 if recipe == "bins" else 1200)), "obstacle", episodes=300
@@ -39,7 +41,7 @@ def test_generative_heads_pass_it_on_both_sides(trained, recipe):
 
 def test_squared_error_answers_the_mean_of_two_modes():
     data = Dataset(np.resize([-1.0, 1.0], (100, 1)), np.arange(1, 101), 1, np.zeros((100, 1)))
-    assert kinelex.train(data, "regression", steps=200, **TINY).infer({"state": [0]})[
+    assert kinelex.train(data, "regression", steps=200, hold_out=0, **TINY).infer({"state": [0]})[
         "actions"
     ].item() == pytest.approx(0, abs=0.05)
 
@@ -51,7 +53,7 @@ def test_the_same_seed_and_steps_give_the_same_weights_also_after_a_kill(tmp_pat
     advance, seen = loop.Loop._advance, []
 
     def dying(self, *arguments):
-        seen.append(self.step)
+        seen.append(self.progress.step)
         if len(seen) == 26:
             raise KeyboardInterrupt
         return advance(self, *arguments)
@@ -228,7 +230,7 @@ def test_compare_trains_heads_in_closed_loop_or_by_proxy(cli, tmp_path, monkeypa
 
 @pytest.mark.parametrize("recipe", ["flow-l1", "diffusion", "act", "fast", "parallel", "cascade"])
 def test_an_export_gives_the_same_actions_without_torch(trained, cli, tmp_path, recipe):
-    policy = load_policy(folder := trained(recipe, 150 if recipe in ("act", "diffusion", "parallel") else 1200))
+    policy = load_policy(folder := trained(recipe, 150 if recipe in ("act", "parallel") else 1200))
     cli("export", folder, "--out", tmp_path)
     observations = [
         {"state": [-0.5, 0.002 * i], "seed": i, "committed": [[-0.45, 0.0]] * (i % 3) or None} for i in range(9)

@@ -246,6 +246,14 @@ def test_tasks_recorded_in_turn_are_all_held_out_evenly():
     assert np.bincount(np.array(choose_held_out(data, 0.1, range(200))) % 10).tolist() == [2] * 10
 
 
+def test_fine_tuning_refuses_actions_that_the_kept_tokenizer_would_clip(tmp_path):
+    actions = waves(np.random.default_rng(0), 200, 2)
+    states = np.arange(200.0)[:, None]
+    kinelex.train(Dataset(actions, [100, 200], 4, states), "bins", out=tmp_path, steps=1, **TINY)
+    with pytest.raises(KinelexError, match="tokenizer would clip"):
+        kinelex.train(Dataset(2 * actions, [100, 200], 4, states), init=str(tmp_path), steps=1)
+
+
 def test_idle_chunks_can_be_dropped_and_the_rate_changed():
     path = np.tile(np.append(np.zeros(30), np.linspace(0, 1, 31))[:, None], (2, 1))
     data = Dataset(path, [61, 122], 10, space=ActionSpace([Dimension("x", mode="absolute")]))

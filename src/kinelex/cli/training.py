@@ -46,7 +46,7 @@ def train(
         return
     _show_policy(policy, out)
     say("\nNext:", "bold")
-    for purpose, words in _next_commands(policy, str(out), data, task, reading).items():
+    for purpose, words in _next_commands(policy, str(out), data, task, reading, settings).items():
         say(f"  {shlex.join(['kinelex', *words])}  # {purpose}")
 
 
@@ -69,13 +69,13 @@ def _show_policy(policy: "Policy", folder: object) -> None:
     say(f"{len(relative)} of {len(p.space)} dimensions are learnt relative to the state: {listing(relative)}.")
     show_table(tables.limits(p.space, p.guard.envelopes, p.fps))
     if policy.score is None:
-        say("\nIt has no held-out score.", "bold")
+        say("\nIt has no score.", "bold")
     else:
         show_score(policy.score, by_dimension=False)
 
 
 def _next_commands(
-    policy: "Policy", out: str, data: str | None, task: str | None, reading: Reading
+    policy: "Policy", out: str, data: str | None, task: str | None, reading: Reading, settings: Settings
 ) -> dict[str, list[str]]:
     source = [*([data] if data else []), *reading.words(), *(["--task", task] if task else [])]
     commands = {}
@@ -83,7 +83,18 @@ def _next_commands(
         commands["run it in the simulator"] = ["eval", out, "--task", task]
     elif data is not None:
         commands["plot predicted against recorded motion"] = ["eval", out, "--data", *source]
-    commands["train on"] = ["train", *source, "--init", out, "--minutes", "30", "--out", f"{out}-longer"]
+    carried = [f"--{name}={value}" for name in ("ignore", "resample") if (value := getattr(settings, name))]
+    commands["train for longer"] = [
+        "train",
+        *source,
+        *carried,
+        "--init",
+        out,
+        "--minutes",
+        "30",
+        "--out",
+        f"{out}-longer",
+    ]
     if task is None:
         prompt = [] if policy.pipeline.prompts is None else ["--prompt", policy.facts.example_prompt or ""]
         cameras = ["--robot.cameras", "CAMERAS"] if policy.pipeline.cameras else []

@@ -41,7 +41,7 @@ class Policy:
 
     Attributes:
         facts: How it was trained, on which episodes, and how it scored.
-        score: Its whole held-out score, if it was trained just now. `evaluate` gives it again.
+        score: Its whole score, if it was trained just now. `evaluate` gives it again.
         limits: What every chunk is held to.
         seconds: How long each stage of the last inference took.
     """

@@ -22,7 +22,10 @@ def remarks(score: Score) -> list[str]:
     """What the figures mean, the most important first."""
     lines = []
     if score.held_out is False:
-        lines.append("The policy learnt from these episodes, so this flatters it. Record others to score it on.")
+        lines.append(
+            "The policy learnt from these episodes, so this flatters it. Training holds episodes out only if there are "
+            "five or more, and several with the same prompt."
+        )
     if score.held_out is None:
         lines.append("The policy does not say what it learnt from. Choose episodes that it never saw with --episodes.")
     if min(score.energy_ratio, score.error_ratio) >= 1:

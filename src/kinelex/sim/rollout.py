@@ -70,7 +70,7 @@ def roll_out(
         env = task.make()
 
     def observe(observation: Any) -> Mapping[str, Any]:
-        if task.cameras is None or metadata.get("cameras") == []:
+        if task.cameras is None or not metadata.get("cameras", task.inputs != "state"):
             return task.observe(observation)
         return {**task.observe(observation), "images": _Rendered(partial(task.cameras, env))}
 

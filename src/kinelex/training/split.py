@@ -22,7 +22,8 @@ def choose_held_out(data: Dataset, share: float, unseen: Collection[int]) -> lis
     every = max(round(1 / share), -(-count // MOST_HELD_OUT))
     prompts = [set(texts) for texts in np.split(data.frame_tasks, data.episode_ends[:-1])]
     left = Counter(prompt for own in prompts for prompt in own)
-    order = sorted(unseen, key=lambda episode: data.tasks[episode] or "")
+    spare = [episode for episode in unseen if all(left[prompt] > 1 for prompt in prompts[episode])]
+    order = sorted(spare, key=lambda episode: data.tasks[episode] or "")
     candidates = order if len(order) <= -(-count // every) else order[min(3, every - 1) :: every]
     held = []
     for episode in candidates:

@@ -71,7 +71,7 @@ def train_policies(
         run = _Job(accelerator, untrained, settings, out, show_progress and accelerator.is_main_process)
         run.optimize(shares, scratch, began)
         for policy, (name, dataset) in zip(untrained.policies, datasets.items(), strict=True):
-            if accelerator.is_main_process:
+            if accelerator.is_main_process and settings.hold_out:
                 _score(policy, dataset, show_progress)
             if own is not None:
                 save_policy(policy, own / name)
@@ -165,16 +165,16 @@ class _Job:
 
 
 def _score(policy: Policy, data: Dataset, show: bool) -> None:
-    """Score on the held-out episodes, if there are any. A short run gets a short look."""
+    """Score on the held-out episodes, or for want of any on the others. A short run gets a short look."""
     facts = policy.facts
-    if facts.split is None or facts.training is None or not facts.split.held_out:
-        return
-    moments = min(MOMENTS, max(LEAST_MOMENTS, facts.training.steps // 10))
+    steps = 0 if facts.training is None else facts.training.steps
+    moments = min(MOMENTS, max(LEAST_MOMENTS, steps // 10))
     try:
         policy.score = score_policy(policy, data, moments=moments, show_progress=show)
     except KinelexError as error:
         warn(str(error))
-    else:
+        return
+    if policy.score.held_out:
         facts.energy_ratio = policy.score.energy_ratio
         facts.error_ratio = policy.score.error_ratio
 
