@@ -47,9 +47,11 @@ lock: .venv/.dev
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock
 
 # Checks the plugin against real LeRobot: Python 3.12 and about 6 GB.
+# diffusers, for LeRobot's diffusion policy, pins huggingface-hub below what transformers needs.
 LEROBOT_PYTHON ?= python3.12
 LEROBOT_VENV ?= .venv/lerobot
 lerobot:
 	test -d $(LEROBOT_VENV) || $(LEROBOT_PYTHON) -m venv --upgrade-deps $(LEROBOT_VENV)
-	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training,diffusion,feetech]" --editable ".[train,sim]" --editable plugins/lerobot
+	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training,feetech]" --editable ".[train,sim]" --editable plugins/lerobot
+	$(LEROBOT_VENV)/bin/python -m pip install --quiet --no-deps "diffusers<0.40" importlib_metadata zipp
 	$(LEROBOT_VENV)/bin/python -m pytest plugins/lerobot/tests

@@ -180,6 +180,10 @@ def test_a_registered_tokenizer_joins_the_comparison(monkeypatch):
         def fit(cls, request):
             return cls(**request.common(), vocab_size=2)
 
+        @classmethod
+        def sweep(cls, horizon):
+            return [{"vocab_size": 2}]
+
         def encode_normalized(self, chunks):
             return Tokens.full((chunks > 0).reshape(len(chunks), -1))
 
@@ -188,6 +192,8 @@ def test_a_registered_tokenizer_joins_the_comparison(monkeypatch):
 
     monkeypatch.setitem(TOKENIZERS, "sign", None)
     kinelex.register_tokenizer(Sign)
-    row = kinelex.compare(Obstacle().demonstrations(10), tokenizers=["sign"]).representations[0]
+    result = kinelex.compare(Obstacle().demonstrations(10), tokenizers=["sign"])
+    assert [(point.study, point.name, point.tokens_mean) for point in result.tradeoffs] == [("error", "sign", 20)]
+    row = result.representations[0]
     assert (row.name, row.tokens_mean) == ("sign", 20)
     assert 0.2 < row.relative_rmse < 0.4

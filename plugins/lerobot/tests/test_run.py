@@ -1,6 +1,7 @@
 """`kinelex run` on a simulated follower behind LeRobot's own `Robot` interface, and `eval` on its checkpoints."""
 
 import json
+import shlex
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -90,10 +91,14 @@ def test_it_reaches_what_the_camera_shows_and_lets_go_on_an_error(data, tmp_path
     assert (len(SimulatedFollower.last.sent), SimulatedFollower.last.is_connected) == (4, False)
 
 
-def test_an_so101_is_made_from_lerobots_options_and_not_connected(tmp_path):
-    cameras = "{top: {type: opencv, index_or_path: 0, width: 640, height: 480, fps: 30}}"
+def test_an_so101_is_made_from_the_options_that_train_suggests_and_not_connected(data, tmp_path, capsys):
+    pictures = np.concatenate([data.frames(CAMERA, episode) for episode in range(2)])
+    np.savez(tmp_path / "d.npz", fps=10, action=data.actions[:40], state=data.states[:40], **{CAMERA: pictures})
+    main(["train", str(tmp_path / "d.npz"), "--steps", "1", "--out", str(tmp_path / "policy")])
+    words = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    cameras = words[words.index("--robot.cameras") + 1].replace('"DEVICE"', "0")
     robot = open_robot("so101_follower", ["--port=nowhere", "--cameras", cameras, f"--calibration_dir={tmp_path}"])
-    assert (robot.observation_features["top"], robot.is_connected) == ((480, 640, 3), False)
+    assert (robot.observation_features["top"], robot.is_connected) == ((48, 64, 3), False)
     with pytest.raises(kinelex.KinelexError, match="port"):
         open_robot("so101_follower", [])
 

@@ -26,6 +26,8 @@ class Staircase:
     unit: str | None
     recorded: list[float]
     decoded: dict[str, list[float]]
+    drawn: list[str]
+    """Of the tokenizers that spell each number alone only the first, since their stairs would hide each other."""
 
     @classmethod
     def of(cls, stick: Yardstick, tokenizers: Mapping[str, Tokenizer]) -> Self:
@@ -33,7 +35,9 @@ class Staircase:
         dim = int(np.median(motion, axis=0).argmax())
         chunk = stick.chunks[motion[:, dim].argsort()[len(motion) // 2]]
         decoded = {name: t.decode(t.encode(chunk))[0, :, dim].tolist() for name, t in tokenizers.items()}
-        return cls(stick.space.names[dim], stick.space.dimensions[dim].unit, chunk[:, dim].tolist(), decoded)
+        hidden = [name for name, tokenizer in tokenizers.items() if tokenizer.stepwise][1:]
+        drawn = [name for name in tokenizers if name not in hidden]
+        return cls(stick.space.names[dim], stick.space.dimensions[dim].unit, chunk[:, dim].tolist(), decoded, drawn)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Tokens against error, horizon and rate, and what relative actions would buy. Each point is a quick fit of its own."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,8 @@ from kinelex.analysis.representations import Yardstick
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError
 from kinelex.data import Dataset
-from kinelex.tokenizers import fit_tokenizer
+from kinelex.tokenizers import TOKENIZERS, fit_tokenizer
+from kinelex.tokenizers.registry import MOST_HORIZON
 
 FIT_VALUES, FIT_CHUNKS, TEST_CHUNKS = 700_000, 3000, 600
 
@@ -41,31 +42,26 @@ class Tradeoffs:
     stick: Yardstick
     assumed: ActionSpace
 
-    def jobs(self, names: Container[str]) -> list[Callable[[], Point]]:
+    def jobs(self, names: Sequence[str]) -> list[Callable[[], Point]]:
         """The points to measure for the tokenizers in `names`, each on its own."""
-        return [job for name, job in self._plan() if name in names]
+        sweeps = [
+            partial(self._swept, name, options) for name in names for options in TOKENIZERS[name].sweep(self.horizon)
+        ]
+        baselines = [name for name in names if TOKENIZERS[name].baseline]
+        return [*sweeps, *(partial(study, name) for study in self._studies() for name in baselines)]
 
-    def _plan(self) -> Iterator[tuple[str, Callable[[], Point]]]:
-        horizon, error = self.horizon, partial(self._point, "error", self.horizon)
-        for size in 16, 64, 256, 1024:
-            yield "bins", partial(error, "bins", vocab_size=size)
-        for points in sorted({min(horizon, max(1, round(horizon * share))) for share in (0.06, 0.12, 0.25, 0.5)}):
-            yield "bspline", partial(error, "bspline", control_points=points)
-        for scale in 2, 5, 10, 25:
-            yield "fast", partial(error, "fast", scale=scale)
-        for share in 0.04, 0.015, 0.006:
-            yield "cascade", partial(self._cascade, share)
-        longest = min(self.train.episode_lengths.max(), self.held.episode_lengths.max())
-        for steps in sorted({max(1, round(horizon * share)) for share in (0.25, 0.5, 1, 2)}):
-            for name in ("bins", "fast") if steps <= min(longest, 2000) else ():
-                yield name, partial(self._point, "horizon", steps, name)
+    def _studies(self) -> Iterator[Callable[[str], Point]]:
+        """The other horizons, lower rates and relative actions that this data allows."""
+        longest = min(self.train.episode_lengths.max(), self.held.episode_lengths.max(), MOST_HORIZON)
+        for steps in sorted({max(1, round(self.horizon * share)) for share in (0.25, 0.5, 1, 2)}):
+            if steps <= longest:
+                yield partial(self._point, "horizon", steps)
         for divisor in 1, 2, 5:
-            for name in ("bins", "fast") if horizon >= 2 * divisor else ():
-                yield name, partial(self._at_rate, name, divisor)
-        if self.train.states is not None and any(
-            self.assumed.dimensions[i].state is not None for i in self.assumed.columns("absolute")
-        ):
-            yield from ((name, partial(self._relative, name)) for name in ("bins", "fast"))
+            if self.horizon >= 2 * divisor:
+                yield partial(self._at_rate, divisor)
+        targets = [self.assumed.dimensions[i] for i in self.assumed.columns("absolute")]
+        if self.train.states is not None and any(target.state is not None for target in targets):
+            yield self._relative
 
     def _samples(self, horizon: int) -> tuple[Chunks, Chunks]:
         most = min(FIT_CHUNKS, FIT_VALUES // (horizon * len(self.assumed)) + 50)
@@ -85,14 +81,15 @@ class Tradeoffs:
         train, held = self._samples(horizon)
         return self._scored(study, name, held, *self._round_trip(name, train, held, **options))
 
-    def _cascade(self, share: float) -> Point:
-        (train, held), scaled = self._samples(self.horizon), self.normalizer
-        tokens, restored = self._round_trip(
-            "cascade", scaled.apply(train), scaled.apply(held), normalize="none", rmse=share
-        )
-        return self._scored("error", "cascade", held, tokens, scaled.invert(restored))
+    def _swept(self, name: str, options: dict[str, Any]) -> Point:
+        if "rmse" not in options:
+            return self._point("error", self.horizon, name, **options)
+        train, held = self._samples(self.horizon)
+        normalized = self.normalizer.apply(train), self.normalizer.apply(held)
+        tokens, restored = self._round_trip(name, *normalized, normalize="none", **options)
+        return self._scored("error", name, held, tokens, self.normalizer.invert(restored))
 
-    def _at_rate(self, name: str, divisor: int) -> Point:
+    def _at_rate(self, divisor: int, name: str) -> Point:
         """Each chunk is resampled with the step after it, as a robot has the next chunk to move toward."""
         horizon = self.horizon // divisor * divisor
         resample, (train, held) = Resample(self.assumed, divisor, 1), self._samples(horizon)
@@ -120,9 +117,9 @@ class Tradeoffs:
             raise KinelexError("Relative actions need states.")
         states = self.held.states[held.starts]
         offsets = relative.apply(train, self.train.states[train.starts]), relative.apply(held, states)
-        # FAST keeps its step in robot units, so its length can change; bins span the offsets, so their error can.
+        # A fixed step stays as large in robot units, so the length can change. A fixed length spans the offsets.
         normalizer = Normalizer.fit(offsets[0], "minmax")
-        if name == "fast":
+        if TOKENIZERS[name].baseline == "fixed step":
             normalizer = Normalizer(np.median(offsets[0], (0, 1)), self.normalizer.scale)
         tokens, restored = self._round_trip(name, *offsets, normalize=normalizer)
         return self._scored("relative", name, held, tokens, relative.invert(restored, states))

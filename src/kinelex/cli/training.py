@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -97,9 +98,21 @@ def _next_commands(
     ]
     if task is None:
         prompt = [] if policy.pipeline.prompts is None else ["--prompt", policy.facts.example_prompt or ""]
-        cameras = ["--robot.cameras", "CAMERAS"] if policy.pipeline.cameras else []
+        cameras = ["--robot.cameras", _robot_cameras(policy)] if policy.pipeline.cameras else []
         commands["drive a LeRobot arm"] = ["run", out, "--robot", "TYPE", "--robot.port", "PORT", *cameras, *prompt]
     return commands
+
+
+def _robot_cameras(policy: "Policy") -> str:
+    """LeRobot's description of the cameras as they were recorded. Only the user knows which device each is."""
+    from kinelex.policy.keys import CAMERA_PREFIX
+
+    cameras = {}
+    for name, check in policy.pipeline.guard.cameras.items():
+        height, width = check.shape
+        mode = {"width": width, "height": height, "fps": round(policy.pipeline.fps)}
+        cameras[name.removeprefix(CAMERA_PREFIX)] = {"type": "opencv", "index_or_path": "DEVICE", **mode}
+    return dumps(cameras)
 
 
 def eval(

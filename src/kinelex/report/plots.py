@@ -13,16 +13,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from kinelex.analysis.ambiguity import Moment
 from kinelex.analysis.comparison import Comparison
 from kinelex.base.errors import printable
+from kinelex.tokenizers import TOKENIZERS
 
-INK, RED = "#1d2433", "#c62f3e"
-COLOURS = {
-    "bins": "#d98200",
-    "rt1": "#a8743c",
-    "openvla": "#c25c9c",
-    "fast": "#2468c7",
-    "bspline": "#7d56c2",
-    "cascade": "#0c8a63",
-}
+INK, RED, BLUE, GREEN = "#1d2433", "#c62f3e", "#2468c7", "#0c8a63"
+PALETTE = ["#d98200", "#a8743c", "#c25c9c", BLUE, "#7d56c2", GREEN, "#3aa0b5", "#7a8a1e"]
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "kinelex",
@@ -58,15 +52,19 @@ def svg(panels: int, draw: Callable[[Sequence[Axes]], None], height: float = 3.1
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
+def _colour(tokenizer: str) -> str:
+    return PALETTE[list(TOKENIZERS).index(tokenizer) % len(PALETTE)]
+
+
 def _staircase(axes: Sequence[Axes], result: Comparison) -> None:
     stairs, (path, error) = result.staircase, axes
     times = np.arange(len(stairs.recorded)) / (result.dataset.fps or 1)
     path.plot(times, stairs.recorded, ".-", color=INK, lw=1, ms=3, label="recorded", zorder=3)
     error.axhline(0, color=INK, lw=1)
-    for name, decoded in stairs.decoded.items():
-        if name not in ("rt1", "openvla") or "bins" not in stairs.decoded:
-            for panel, values in (path, np.array(decoded)), (error, np.subtract(decoded, stairs.recorded)):
-                panel.step(times, values, where="mid", color=COLOURS.get(name), lw=1.1, label=printable(name))
+    for name in stairs.drawn:
+        decoded = np.array(stairs.decoded[name])
+        for panel, values in (path, decoded), (error, decoded - stairs.recorded):
+            panel.step(times, values, where="mid", color=_colour(name), lw=1.1, label=printable(name))
     unit = printable(stairs.unit or "robot units")
     path.set(title=f"{printable(stairs.dimension)}, in a typical held-out chunk", xlabel="seconds", ylabel=unit)
     error.set(title="decoded minus recorded", xlabel="seconds")
@@ -82,7 +80,9 @@ def _curves(axes: Sequence[Axes], result: Comparison) -> None:
                 x = {"error": max(100 * p.relative_rmse, 1e-3), "horizon": p.horizon, "rate": p.fps}[study]
                 lines.setdefault(p.name, []).append((x, p.tokens_mean))
         for name, points in lines.items():
-            panel.plot(*zip(*sorted(points), strict=True), "o-", ms=3.5, lw=1.3, color=COLOURS.get(name), label=name)
+            panel.plot(
+                *zip(*sorted(points), strict=True), "o-", ms=3.5, lw=1.3, color=_colour(name), label=printable(name)
+            )
         panel.set(xscale="log", yscale="log", xlabel=label, title=f"tokens a chunk against {study}")
         for axis in panel.xaxis, panel.yaxis:
             axis.set_major_locator(LogLocator(subs=(1, 3)))
@@ -98,7 +98,7 @@ def _moments(axes: Sequence[Axes], moments: Sequence[Moment]) -> None:
     for panel, moment in zip(axes, moments, strict=True):
         marker = "." if len(moment.average) < 3 else ""
         for line, mode in zip(moment.chunks, moment.modes, strict=True):
-            panel.plot(line, color=COLOURS["fast" if mode else "cascade"], alpha=0.45, lw=1, marker=marker)
+            panel.plot(line, color=BLUE if mode else GREEN, alpha=0.45, lw=1, marker=marker)
         panel.plot(moment.average, "--", color=RED, lw=2.2, marker=marker, label="regression's average")
         panel.set(
             title=f"episode {moment.episode}, frame {moment.frame}: {printable(moment.dimension)}", xlabel="steps ahead"

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from kinelex.analysis.prediction import Score, Trace
 from kinelex.base.errors import printable
-from kinelex.report.plots import COLOURS, INK, RED, svg
+from kinelex.report.plots import BLUE, INK, RED, svg
 
 PANELS_A_ROW = 4
 MOST_PANELS = 48
@@ -29,7 +29,7 @@ def score_plots(score: Score) -> tuple[str, dict[int, list[str]]]:
 def _by_step(panel: Axes, score: Score) -> None:
     seconds = [step.step / score.fps for step in score.by_step]
     panel.axhline(1, color=INK, lw=1, ls="--", label="holding still")
-    for name, colour in ("error_ratio", RED), ("energy_ratio", COLOURS["fast"]):
+    for name, colour in ("error_ratio", RED), ("energy_ratio", BLUE):
         ratios = np.array([getattr(step, name) for step in score.by_step], float)
         panel.plot(seconds, ratios, ".-", color=colour, lw=1.3, label=name.replace("_", " "))
     panel.set(title="ratio to holding still, by how far ahead", xlabel="seconds ahead", ylim=(0, None))

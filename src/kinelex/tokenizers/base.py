@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -70,6 +70,8 @@ class Tokenizer(ABC):
     """
 
     name: ClassVar[str]
+    baseline: ClassVar[Literal["fixed length", "fixed step"] | None] = None
+    """Set on those that `compare` follows across horizons, rates and relative actions: what a refit leaves alone."""
     horizon: int
     space: ActionSpace
     normalizer: Normalizer
@@ -83,6 +85,11 @@ class Tokenizer(ABC):
     @abstractmethod
     def fit(cls, request: Request) -> Self:
         """Fit to the request's chunks. A subclass's own options are further keyword arguments."""
+
+    @classmethod
+    def sweep(cls, horizon: int) -> list[dict[str, Any]]:
+        """Options of `fit_tokenizer` from coarse to fine, for the curve in `compare`. An `rmse` is in half ranges."""
+        return []
 
     @classmethod
     def covering(cls, targets: Array) -> dict[str, Any]:

@@ -25,9 +25,14 @@ class Bins(Tokenizer):
     """Equal bins from `low` to `high`, each decoded to its centre. Values outside are clipped, and counted."""
 
     name = "bins"
+    baseline = "fixed length"
     low: Array
     high: Array
     """Each (D,), normalised. They coincide for a constant dimension, which then decodes exactly."""
+
+    @classmethod
+    def sweep(cls, horizon: int) -> list[dict[str, Any]]:
+        return [{"vocab_size": size} for size in (16, 64, 256, 1024)]
 
     @classmethod
     def fit(cls, request: Request, *, low: ArrayLike | None = None, high: ArrayLike | None = None) -> Self:

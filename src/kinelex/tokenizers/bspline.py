@@ -1,6 +1,7 @@
 """`bspline`: a fixed number of binned control points a dimension."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,11 @@ class BSpline(Tokenizer):
     """(points, H), the basis's pseudo-inverse."""
     low: Array
     high: Array
+
+    @classmethod
+    def sweep(cls, horizon: int) -> list[dict[str, Any]]:
+        counts = {max(1, round(horizon * share)) for share in (0.06, 0.12, 0.25, 0.5)}
+        return [{"control_points": count} for count in sorted(counts)]
 
     @classmethod
     def fit(cls, request: Request, *, control_points: int | None = None, degree: int = 3) -> "BSpline":

@@ -37,6 +37,10 @@ class Cascade(Tokenizer):
     coder: dict[str, Any]
     """The fields of `stages` and of `remainder`."""
 
+    @classmethod
+    def sweep(cls, horizon: int) -> list[dict[str, Any]]:
+        return [{"rmse": share} for share in (0.04, 0.015, 0.006)]
+
     @cached_property
     def stages(self) -> Stages:
         return Stages(**self.additive)

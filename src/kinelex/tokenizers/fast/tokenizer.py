@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,12 +28,17 @@ class Fast(Tokenizer):
     """Each DCT coefficient times `scale` is rounded, and spelt as the code point `coefficient - min_token`."""
 
     name = "fast"
+    baseline = "fixed step"
     scale: float
     min_token: int
     byte_ids: Array
     merges: Array
     bounds: Array | None = None
     """(2, H * D): the coefficients that the grammar allows. A published vocabulary has none."""
+
+    @classmethod
+    def sweep(cls, horizon: int) -> list[dict[str, Any]]:
+        return [{"scale": scale} for scale in (2, 5, 10, 25)]
 
     @classmethod
     def fit(cls, request: Request, *, scale: float | None = None) -> Self:
