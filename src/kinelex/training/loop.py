@@ -20,15 +20,18 @@ from kinelex.base.errors import KinelexError, listing
 from kinelex.base.progress import progress
 from kinelex.base.storage import Format, Tree
 from kinelex.models.network import Network
+from kinelex.models.vision import SmallVision
 from kinelex.policy.facts import Run
 from kinelex.training.batches import Batches, Step
 from kinelex.training.logs import scalar_log
+from kinelex.training.muon import Muon, matrices
 from kinelex.training.settings import Settings
 
 CHECKPOINT = Format("checkpoint")
 CHECKPOINT_SECONDS = 15
 AVERAGE_EVERY, LOG_EVERY = 10, 50
 WARM_UP = 0.02
+WEIGHT_DECAY = 0.01
 BATCH_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 PRETRAINED_RATE = 0.05
 """A pretrained encoder that is fine-tuned learns at this share of the rate."""
@@ -92,12 +95,16 @@ class Loop:
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._weights = nn.ParameterList(trained.values())
         self._average = AveragedModel(self._weights, multi_avg_fn=_recent_average)
-        pretrained = set() if network.vision is None else set(network.vision.pretrained_weights())
+        # Muon's step costs several of an MLP's, so it pays only beside the cost of learning to see.
+        orthogonal = matrices(network) if isinstance(network.vision, SmallVision) else []
+        pretrained = [] if network.vision is None else list(network.vision.pretrained_weights())
+        apart = {*orthogonal, *pretrained}
         groups = [
-            {"params": [weight for weight in trained.values() if weight not in pretrained], "share": 1.0},
-            {"params": [weight for weight in trained.values() if weight in pretrained], "share": PRETRAINED_RATE},
+            {"params": [weight for weight in trained.values() if weight not in apart], "share": 1.0},
+            {"params": [weight for weight in pretrained if weight.requires_grad], "share": PRETRAINED_RATE},
         ]
-        self._optimizer = torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
+        self._adam = torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True)
+        self._muon = Muon(orthogonal, WEIGHT_DECAY)
         self._resume()
 
     def run(self, batches: Batches, *, spent: float, show: bool) -> Run:
@@ -153,9 +160,9 @@ class Loop:
         torch.default_generator.manual_seed(seed + self.accelerator.process_index)
         if device.type == "cuda":
             torch.cuda.manual_seed(seed + self.accelerator.process_index)
-        for group in self._optimizer.param_groups:
+        for group in self._adam.param_groups:
             group["lr"] = rate * group["share"]
-        self._optimizer.zero_grad()
+        self._weights.zero_grad()
         # On a CPU, fused attention is several times slower to differentiate at these lengths.
         with autocast(device), sdpa_kernel(SDPBackend.MATH) if device.type == "cpu" else nullcontext():
             loss: Tensor = model(*batch)
@@ -166,20 +173,22 @@ class Loop:
                 f"The loss diverged at step {state.step} ({loss.item():.3g}). Lower --learning-rate from "
                 f"{self.learning_rate:g}. What was saved before is untouched."
             )
-        self._optimizer.step()
+        self._adam.step()
+        with autocast(device):
+            self._muon.step(rate)
         state.step += 1
         if state.step % AVERAGE_EVERY == 0:
             self._average.update_parameters(self._weights)
         return float(loss.item())
 
     def _saved_tensors(self) -> dict[str, Tensor]:
-        """The trained weights, their average, and the running statistics of the layers that normalise."""
+        """The trained weights, their average, Muon's momenta, and the running statistics of normalising layers."""
         norms = {name: buffer for name, buffer in self.network.named_buffers() if name.endswith(BATCH_STATISTICS)}
-        return self._weights.state_dict() | self._average.state_dict() | norms
+        return self._weights.state_dict() | self._average.state_dict() | self._muon.momenta | norms
 
     def _state(self) -> Tree:
         """Plain arrays: Accelerate's own checkpoints are pickles."""
-        moments = self._optimizer.state_dict()["state"]
+        moments = self._adam.state_dict()["state"]
         return {
             "fingerprint": self.fingerprint,
             "progress": vars(self.progress),
@@ -204,7 +213,7 @@ class Loop:
             int(i): {name: torch.from_numpy(value) for name, value in entry.items()}
             for i, entry in state["optimizer"].items()
         }
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
 
 
 def _recent_average(average: Any, weights: Any, count: Tensor | int) -> None:

@@ -35,7 +35,7 @@ from kinelex.training.settings import Settings
 from kinelex.training.split import choose_held_out
 
 BATCH_TOKENS = 1024
-BATCH_PICTURES = {"small": 64, "frozen": 256, "tuned": 16}
+BATCH_PICTURES = {"small": 128, "frozen": 256, "tuned": 16}
 CALIBRATION_FRAMES = 1000
 LEAST_MOMENTS = 10
 CACHE = ".pictures"

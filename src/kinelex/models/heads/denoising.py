@@ -14,7 +14,7 @@ from kinelex.models.heads.base import Head
 from kinelex.models.layers import Context, Trunk, masked_mean, time_features
 
 DIFFUSION_STEPS = 100
-DRAWS = 4
+DRAWS = 2
 """Seeing costs far more than an MLP's denoising, so each picture serves this many draws of noise."""
 
 
