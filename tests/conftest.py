@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -70,14 +71,17 @@ def python(code, **options):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """The folder of a small policy for the obstacle task, by recipe."""
+    """The folder of a small policy for the obstacle task, by recipe. Each is trained once for all workers."""
     import kinelex
 
-    root = tmp_path_factory.mktemp("policies")
+    own = tmp_path_factory.getbasetemp()
+    root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
     def folder(recipe, steps=150):
-        if not (out := root / f"{recipe}-{steps}").exists():
-            kinelex.train(None, recipe, task="obstacle", out=out, steps=steps, width=96, depth=2, hold_out=0)
+        out = root / f"policy-{recipe}-{steps}"
+        with FileLock(f"{out}.lock"):
+            if not out.exists():
+                kinelex.train(None, recipe, task="obstacle", out=out, steps=steps, width=96, depth=2, hold_out=0)
         return out
 
     return folder

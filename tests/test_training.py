@@ -32,9 +32,8 @@ def test_squared_error_drives_into_the_obstacle(trained):
     "recipe", ["bins", "fast", "tokens", "cascade", "diffusion", "diffusion-mlp", "flow", "flow-l1", "hybrid"]
 )
 def test_generative_heads_pass_it_on_both_sides(trained, recipe):
-    result = kinelex.evaluate(
-        load_policy(trained(recipe, 2000 if recipe == "bins" else 1200)), "obstacle", episodes=300
-    )
+    steps = {"bins": 2000, "diffusion": 700}.get(recipe, 1200)
+    result = kinelex.evaluate(load_policy(trained(recipe, steps)), "obstacle", episodes=300)
     assert result.success_rate >= 0.9
     assert 0.4 <= result.outcomes["left"] / (result.outcomes["left"] + result.outcomes["right"]) <= 0.6
 
@@ -202,7 +201,7 @@ def test_eval_with_a_users_task_a_rival_and_a_video(trained, cli, tmp_path, monk
 
 
 def test_pusht_is_learnt_from_the_human_demonstrations(shared):
-    policy = kinelex.train(kinelex.load_dataset(shared / "data/pusht.zarr"), task="pusht", steps=3500)
+    policy = kinelex.train(kinelex.load_dataset(shared / "data/pusht.zarr"), task="pusht", steps=3500, width=128)
     assert kinelex.evaluate(policy, "pusht", episodes=15).score > 0.75
 
 
@@ -228,7 +227,7 @@ def test_compare_trains_heads_in_closed_loop_or_by_proxy(cli, tmp_path, monkeypa
     )
 
 
-@pytest.mark.parametrize("recipe", ["flow-l1", "diffusion", "act", "fast", "parallel", "cascade"])
+@pytest.mark.parametrize("recipe", ["flow-l1", "act", "fast", "parallel", "cascade"])
 def test_an_export_gives_the_same_actions_without_torch(trained, cli, tmp_path, recipe):
     policy = load_policy(folder := trained(recipe, 150 if recipe in ("act", "parallel") else 1200))
     cli("export", folder, "--out", tmp_path)

@@ -85,17 +85,8 @@ def _next_commands(
     elif data is not None:
         commands["plot predicted against recorded motion"] = ["eval", out, "--data", *source]
     carried = [f"--{name}={value}" for name in ("ignore", "resample") if (value := getattr(settings, name))]
-    commands["train for longer"] = [
-        "train",
-        *source,
-        *carried,
-        "--init",
-        out,
-        "--minutes",
-        "30",
-        "--out",
-        f"{out}-longer",
-    ]
+    longer = ["--init", out, "--minutes", "30", "--out", f"{out}-longer"]
+    commands["train for longer"] = ["train", *source, *carried, *longer]
     if task is None:
         prompt = [] if policy.pipeline.prompts is None else ["--prompt", policy.facts.example_prompt or ""]
         cameras = ["--robot.cameras", _robot_cameras(policy)] if policy.pipeline.cameras else []

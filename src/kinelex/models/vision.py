@@ -142,9 +142,8 @@ def augment(pictures: Tensor) -> tuple[Tensor, Tensor]:
     kind = pictures.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
     rows = torch.stack(windows).to(dtype).flatten(3)  # a whole row at a time is far quicker than three numbers
-    return torch.unflatten(rows.mul_(gains.repeat(1, width).to(rows)[:, None, None]), 3, (width, 3)), offset.to(
-        pictures.device
-    )
+    rows *= gains.repeat(1, width).to(rows)[:, None, None]
+    return torch.unflatten(rows, 3, (width, 3)), offset.to(pictures.device)
 
 
 def _no_offset(batch: Tensor) -> Tensor:

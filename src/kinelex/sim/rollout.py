@@ -136,14 +136,15 @@ def _film(path: PathLike | None, fps: float) -> Iterator[Callable[[Array], None]
 
     with writing(Path(path)) as draft, av.open(draft, "w", format="mp4") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1000))
+        codec = stream.codec_context
 
         def record(picture: Array) -> None:
-            if not stream.codec_context.is_open:
-                stream.height, stream.width = (side // 2 * 2 for side in picture.shape[:2])
+            if not codec.is_open:
+                codec.height, codec.width = (side // 2 * 2 for side in picture.shape[:2])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")))
 
         yield record
-        if not stream.codec_context.is_open:
+        if not codec.is_open:
             raise KinelexError(
                 "The environment rendered nothing. Make it with render_mode='rgb_array', or ask for no video."
             )
