@@ -6,6 +6,7 @@ all episodes, pictures decoded beforehand and off the clock, bfloat16 where it i
 
 import json
 import time
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,16 @@ from lerobot.configs.types import FeatureType, PolicyFeature
 from lerobot.policies.factory import get_policy_class, make_policy_config, make_pre_post_processors
 from safetensors.torch import load_file
 
-import kinelex
 from benchmarks.protocol import demonstrations, print_row
+from kinelex.analysis.scores import Episode, Evaluation
 from kinelex.report.tables import closed_loop
+from kinelex.sim.rollout import FIRST_SEED, SEEDS_APART
 from kinelex.sim.tasks import find_task
 from kinelex.training.loop import autocast
 
 OUT = Path("out/peers")
 BATCH_SIZE = 8  # LeRobot's default
+SIDE_BY_SIDE = 50  # episodes: on a CPU, a pass over one costs a third of a pass over fifty
 # The paper's U-Net and its real-robot sampler. LeRobot's default U-Net is four times as large, and as slow.
 DIFFUSION = {"down_dims": (256, 512, 1024), "noise_scheduler_type": "DDIM", "num_inference_steps": 10}
 OPTIONS = {
@@ -115,13 +118,49 @@ def train(task: str, peer: str, minutes: float = 30, seed: int = 0):
     (folder / "run.json").write_text(json.dumps({"steps": step, "minutes": minutes}))
 
 
+def play(task, seed, config):
+    """One episode, as a generator that yields observations and is sent chunks. It returns the `Episode`."""
+    env, moments, best = task.make(), [], 0.0
+    observation, _ = env.reset(seed=seed)
+    for step in range(task.max_steps):
+        if -step % config.n_action_steps < config.n_obs_steps:
+            moments.insert(0, task.observe(observation) | {"images": task.cameras(env)})
+        if step % config.n_action_steps == 0:
+            chunk = yield moments[0] | {"history": moments[1 : config.n_obs_steps]}
+        observation, reward, ended, cut, info = env.step(chunk[step % config.n_action_steps])
+        best = max(best, reward)
+        if ended or cut:
+            break
+    env.close()
+    return Episode(seed, bool(info["is_success"]), float(best), step + 1, None)
+
+
+def play_together(checkpoint, task, seeds):
+    """The `Episode` of each seed, as it ends."""
+    plays = [play(task, seed, checkpoint.config) for seed in seeds]
+    waiting = {each: next(each) for each in plays}
+    while waiting:
+        with autocast(torch.device("cpu")):
+            chunks = checkpoint.predict(list(waiting.values()))
+        for each, chunk in zip(list(waiting), chunks, strict=True):
+            try:
+                waiting[each] = each.send(chunk)
+            except StopIteration as end:
+                del waiting[each]
+                yield end.value
+
+
 @app.command
 def score(task: str, peer: str, seed: int = 0, episodes: int = 100):
+    """On the episodes that `kinelex.evaluate` runs for this seed."""
     from lerobot_policy_kinelex.checkpoint import LeRobotCheckpoint
 
+    torch.manual_seed(seed)
     folder = OUT / f"{task}-{peer}-{seed}"
-    with autocast(torch.device("cpu")):
-        result = kinelex.evaluate(LeRobotCheckpoint(folder), task, episodes=episodes, seed=seed)
+    checkpoint, first = LeRobotCheckpoint(folder), FIRST_SEED + SEEDS_APART * seed
+    groups = batched(range(first, first + episodes), SIDE_BY_SIDE)
+    played = [episode for seeds in groups for episode in play_together(checkpoint, find_task(task), seeds)]
+    result = Evaluation.of(task, played)
     print_row(task, peer, *closed_loop(result), f"{json.loads((folder / 'run.json').read_text())['steps']:,}")
 
 

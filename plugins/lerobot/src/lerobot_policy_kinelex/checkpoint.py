@@ -1,6 +1,6 @@
 """Any LeRobot checkpoint as a policy that `kinelex eval` takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from lerobot.configs.policies import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from kinelex import KinelexError
 from kinelex.base.errors import listing, reading
@@ -38,18 +39,24 @@ class LeRobotCheckpoint:
 
     def infer(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """`{"actions": (H, D)}`. History that is not given repeats the earliest moment that is, as LeRobot's does."""
+        with torch.random.fork_rng(enabled="seed" in observation):
+            if "seed" in observation:
+                torch.manual_seed(observation["seed"])
+            return {"actions": self.predict([observation])[0]}
+
+    @torch.no_grad()
+    def predict(self, observations: Sequence[Mapping[str, Any]]) -> np.ndarray:
+        """Chunks (B, H, D), from one pass."""
+        batch = default_collate([self._example(observation) for observation in observations])
+        batch = {key: value for key, value in self._before(batch).items() if value is not None}
+        return self._after(self.policy.predict_action_chunk(batch).float()).cpu().numpy()
+
+    def _example(self, observation: Mapping[str, Any]) -> dict[str, Any]:
         moments = [observation, *observation.get("history", ())][: self.config.n_obs_steps]
         moments += moments[-1:] * (self.config.n_obs_steps - len(moments))
         frames = [self._frame(moment) for moment in reversed(moments)]
-        stack = torch.stack if len(frames) > 1 else lambda only: only[0]
-        batch: dict[str, Any] = {key: stack([frame[key] for frame in frames])[None] for key in frames[0]}
-        batch["task"] = [observation.get("prompt", "")]
-        with torch.no_grad(), torch.random.fork_rng(enabled="seed" in observation):
-            if "seed" in observation:
-                torch.manual_seed(observation["seed"])
-            batch = {key: value for key, value in self._before(batch).items() if value is not None}
-            chunk = self._after(self.policy.predict_action_chunk(batch).float())
-        return {"actions": chunk[0].cpu().numpy()}
+        tensors = default_collate(frames) if len(frames) > 1 else frames[0]
+        return tensors | {"task": observation.get("prompt", "")}
 
     def _frame(self, moment: Mapping[str, Any]) -> dict[str, Tensor]:
         features, images = self.config.input_features, moment.get("images", {})
