@@ -26,7 +26,7 @@ from kinelex.training.loop import autocast
 
 OUT = Path("out/peers")
 BATCH_SIZE = 8  # LeRobot's default
-SIDE_BY_SIDE = 50  # episodes: on a CPU, a pass over one costs a third of a pass over fifty
+EPISODES_A_BATCH = 50  # on a CPU, the U-Net takes only three times as long for fifty as for one
 # The paper's U-Net and its real-robot sampler. LeRobot's default U-Net is four times as large, and as slow.
 DIFFUSION = {"down_dims": (256, 512, 1024), "noise_scheduler_type": "DDIM", "num_inference_steps": 10}
 OPTIONS = {
@@ -123,9 +123,10 @@ def play(task, seed, config):
     env, moments, best = task.make(), [], 0.0
     observation, _ = env.reset(seed=seed)
     for step in range(task.max_steps):
-        if -step % config.n_action_steps < config.n_obs_steps:
+        steps_to_next_chunk = -step % config.n_action_steps
+        if steps_to_next_chunk < config.n_obs_steps:  # only what the policy reads is rendered
             moments.insert(0, task.observe(observation) | {"images": task.cameras(env)})
-        if step % config.n_action_steps == 0:
+        if steps_to_next_chunk == 0:
             chunk = yield moments[0] | {"history": moments[1 : config.n_obs_steps]}
         observation, reward, ended, cut, info = env.step(chunk[step % config.n_action_steps])
         best = max(best, reward)
@@ -158,7 +159,7 @@ def score(task: str, peer: str, seed: int = 0, episodes: int = 100):
     torch.manual_seed(seed)
     folder = OUT / f"{task}-{peer}-{seed}"
     checkpoint, first = LeRobotCheckpoint(folder), FIRST_SEED + SEEDS_APART * seed
-    groups = batched(range(first, first + episodes), SIDE_BY_SIDE)
+    groups = batched(range(first, first + episodes), EPISODES_A_BATCH)
     played = [episode for seeds in groups for episode in play_together(checkpoint, find_task(task), seeds)]
     result = Evaluation.of(task, played)
     print_row(task, peer, *closed_loop(result), f"{json.loads((folder / 'run.json').read_text())['steps']:,}")

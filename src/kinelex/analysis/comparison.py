@@ -27,7 +27,7 @@ class Staircase:
     recorded: list[float]
     decoded: dict[str, list[float]]
     drawn: list[str]
-    """Of the tokenizers that spell each number alone only the first, since their stairs would hide each other."""
+    """The tokenizers to plot. Those with one token a number would hide each other, so only their first is here."""
 
     @classmethod
     def of(cls, stick: Yardstick, tokenizers: Mapping[str, Tokenizer]) -> Self:

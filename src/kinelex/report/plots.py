@@ -80,9 +80,8 @@ def _curves(axes: Sequence[Axes], result: Comparison) -> None:
                 x = {"error": max(100 * p.relative_rmse, 1e-3), "horizon": p.horizon, "rate": p.fps}[study]
                 lines.setdefault(p.name, []).append((x, p.tokens_mean))
         for name, points in lines.items():
-            panel.plot(
-                *zip(*sorted(points), strict=True), "o-", ms=3.5, lw=1.3, color=_colour(name), label=printable(name)
-            )
+            x_values, tokens = zip(*sorted(points), strict=True)
+            panel.plot(x_values, tokens, "o-", ms=3.5, lw=1.3, color=_colour(name), label=printable(name))
         panel.set(xscale="log", yscale="log", xlabel=label, title=f"tokens a chunk against {study}")
         for axis in panel.xaxis, panel.yaxis:
             axis.set_major_locator(LogLocator(subs=(1, 3)))

@@ -71,7 +71,10 @@ class Tokenizer(ABC):
 
     name: ClassVar[str]
     baseline: ClassVar[Literal["fixed length", "fixed step"] | None] = None
-    """Set on those that `compare` follows across horizons, rates and relative actions: what a refit leaves alone."""
+    """If set, `compare` also tries it at other horizons and rates, and on relative actions.
+
+    It says what stays fixed when the data changes: the number of tokens, or the quantisation step.
+    """
     horizon: int
     space: ActionSpace
     normalizer: Normalizer
