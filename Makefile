@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# pip may pick up a torch build that a wheel folder or an extra index offers, such as the CPU one.
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python --constraint requirements.lock
+SCENES := gym-aloha gym-pusht
 
 .PHONY: demo test lint installs browser opengl lock lerobot
 
@@ -19,13 +19,14 @@ lint: .venv/.dev
 
 .venv/.core: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv
 	$(INSTALL) --editable .
 	touch $@
 
-# openpi-client pins NumPy below 2, which it does not need.
+# Without their dependencies: openpi-client pins NumPy below 2, and the others want packages that end at Python 3.13.
 .venv/.dev: .venv/.core
 	$(INSTALL) --editable ".[vla,sim,serve,export,ray,dev]"
-	$(INSTALL) --no-deps openpi-client
+	$(INSTALL) --no-deps openpi-client dm-control $(SCENES)
 	touch $@
 
 # The tests use the Chromium or Chrome on PATH, or else Playwright's own.
@@ -44,14 +45,13 @@ installs: .venv/.dev
 	$(BIN)/pytest -m installs tests/test_release.py
 
 lock: .venv/.dev
-	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock
+	$(BIN)/python -m pip freeze --exclude-editable > requirements.lock
 
-# Checks the plugin against real LeRobot: Python 3.12 and about 6 GB.
+# Checks the plugin against real LeRobot, in an environment of its own of about 6 GB.
 # diffusers, for LeRobot's diffusion policy, pins huggingface-hub below what transformers needs.
-LEROBOT_PYTHON ?= python3.12
 LEROBOT_VENV ?= .venv/lerobot
 lerobot:
-	test -d $(LEROBOT_VENV) || $(LEROBOT_PYTHON) -m venv --upgrade-deps $(LEROBOT_VENV)
-	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training,feetech]" --editable ".[train,sim]" --editable plugins/lerobot
-	$(LEROBOT_VENV)/bin/python -m pip install --quiet --no-deps "diffusers<0.40" importlib_metadata zipp
+	test -d $(LEROBOT_VENV) || $(PYTHON) -m venv --upgrade-deps $(LEROBOT_VENV)
+	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training]" --editable ".[train,sim]" --editable plugins/lerobot
+	$(LEROBOT_VENV)/bin/python -m pip install --quiet --no-deps "diffusers<0.40" importlib_metadata zipp $(SCENES)
 	$(LEROBOT_VENV)/bin/python -m pytest plugins/lerobot/tests

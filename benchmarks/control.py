@@ -80,6 +80,23 @@ def default(task: str, *seeds: int, minutes: float | None = None):
         print_row(task, seed, budget, *closed_loop(result), *figures)
 
 
+@app.command
+def tokens(task: str, *recipes: str, seeds: tuple[int, ...] = (0, 1), episodes: int = 200, minutes: float = 5):
+    """Recipes side by side on `aloha-cube`, or on `pusht` from its bare state, with nothing declared."""
+    loop.clock = time.process_time
+    bare = find_task(task)
+    if task == "pusht":
+        bare = replace(bare, space=kinelex.ActionSpace.named(2), horizon=None, temperature=None)
+    print_row("Task", "Recipe", "Seed", "Success", "Score", "Steps", "Ids", "Outcomes", header=True)
+    for recipe, seed in product(recipes or ("tokens", "flow", "flow-l1", "fast"), seeds):
+        if not (folder := OUT / f"{recipe}-{task}-{minutes:g}-{seed}").joinpath("policy.safetensors").exists():
+            kinelex.train(published(task), recipe, task=bare, out=folder, seed=seed, minutes=minutes)
+        policy = kinelex.load_policy(folder)
+        result, facts = kinelex.evaluate(policy, bare, episodes=episodes, seed=seed), policy.facts
+        figures = f"{facts.training.steps:,}", f"{facts.tokens:.0f}", outcomes(result)
+        print_row(task, recipe, seed, *closed_loop(result), *figures)
+
+
 def unguarded(policy):
     """The same weights, with only the declared limits."""
     guard = Guard(envelopes=[Envelope()] * len(policy.space), spelling=policy.pipeline.guard.spelling)

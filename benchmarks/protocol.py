@@ -12,15 +12,20 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 DATASETS = {"pusht.zarr": 16, "aloha_transfer_cube": 50, "aloha_insertion": 50, "g1": 30, "dobot_cr5": 10}
 
 
-def protocol_chunks(name, horizon=None):
-    """Training and held-out chunks: q01..q99 of the training episodes is -1..1, clipped to ±3."""
-    train, held = kinelex.load_dataset(SHARED / "data" / name).split()
+def protocol_scaling(train):
+    """The function that maps q01..q99 of these episodes' actions to -1..1, and clips to ±3."""
     low, high = np.quantile(train.actions.astype(float), [0.01, 0.99], axis=0)
     flat = low == high
     low, high = np.where(flat, train.actions.min(0), low), np.where(flat, train.actions.max(0), high)
     half = np.where(high > low, (high - low) / 2, 1)
-    parts = (np.asarray(part.chunks(horizon or DATASETS[name])) for part in (train, held))
-    return [((chunks - (low + high) / 2) / half).clip(-3, 3) for chunks in parts]
+    return lambda actions: ((actions - (low + high) / 2) / half).clip(-3, 3)
+
+
+def protocol_chunks(name, horizon=None):
+    """Training and held-out chunks, in the protocol's units."""
+    train, held = kinelex.load_dataset(SHARED / "data" / name).split()
+    scaled = protocol_scaling(train)
+    return [scaled(np.asarray(part.chunks(horizon or DATASETS[name]))) for part in (train, held)]
 
 
 def published(task):

@@ -1,119 +1,225 @@
-"""Cascade's six promises."""
+"""Cascade without a precision: the form that a model learns."""
+
+import hashlib
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
+from scipy.spatial.distance import cdist
 
+import kinelex
 from benchmarks.protocol import protocol_chunks
-from kinelex import KinelexError, fit_tokenizer
-from tests.conftest import python
+from kinelex import ActionProcessor, Dataset, KinelexError, Normalizer, fit_tokenizer, load_tokenizer
+from kinelex.tokenizers.cascade import reference
+from kinelex.tokenizers.cascade.codebook import codebook
+from tests.conftest import python, waves
 
-TOLERANCE = np.array([0.01, 0.5, 0.002, 0.1, 0.1])
+SCALES = np.array([1, 40, 0.1, 0.08, 1])
 
 
 @pytest.fixture(scope="module")
 def motion(smooth):
     """Three moving dimensions, a binary gripper and a constant."""
     chunks = smooth(1200, 16, 5) * [1, 40, 0.1, 1, 0] + [0, 100, 0, 0, 0.3]
-    chunks[..., 3] = np.where(chunks[..., 3] > 0, 0.08, 0.0)
+    chunks[..., 3] = np.where(chunks[:, :1, 3] > 0, 0.08, 0.0)
     return chunks[:1000], chunks[1000:]
 
 
 @pytest.fixture(scope="module")
-def bounded(motion):
-    return fit_tokenizer("cascade", motion[0], tolerance=TOLERANCE)
+def tokenizer(motion):
+    return fit_tokenizer("cascade", motion[0])
 
 
-@pytest.fixture(scope="module", params=["default", "bounded"])
-def tokenizer(request, motion, bounded):
-    return bounded if request.param == "bounded" else fit_tokenizer("cascade", motion[0])
+@pytest.fixture(scope="module")
+def arm():
+    """Targets that lead the measured joints by two frames, far from where other episodes are."""
+    rng = np.random.default_rng(0)
+    paths = [0.2 * waves(rng, 62, 3) + rng.uniform(-2, 2, 3) for _ in range(40)]
+    states, actions = np.concatenate([path[:-2] for path in paths]), np.concatenate([path[2:] for path in paths])
+    return Dataset(actions, np.arange(60, 2401, 60), 10, states)
 
 
-@pytest.mark.parametrize("name", ["aloha_insertion", "dobot_cr5", "pusht.zarr"])
-def test_shorter_than_fast_at_its_held_out_error(shared, name):
-    train, held = protocol_chunks(name)
-    fast = fit_tokenizer("fast", train, normalize="none")
-    rmse = np.sqrt(np.mean(fast.errors(held) ** 2))
-    cascade = fit_tokenizer("cascade", train, normalize="none", rmse=rmse)
-    assert np.sqrt(np.mean(cascade.errors(held) ** 2)) <= rmse
-    assert cascade.encode(held).lengths.mean() < fast.encode(held).lengths.mean() / 1.2
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
 
 
-@given(st.lists(st.integers(0, 1023), min_size=1, max_size=9))
-def test_ids_after_the_end_change_nothing(tokenizer, motion, extra):
-    rows = tokenizer.encode(motion[1]).tolist()
-    np.testing.assert_array_equal(tokenizer.decode([row + extra for row in rows]), tokenizer.decode(rows))
+def padded(chunks, value=0.0):
+    return np.pad(chunks, ((0, 0), (0, 0), (0, 32 - chunks.shape[2])), constant_values=value)
 
 
-@given(st.lists(st.integers(0, 1023), min_size=1, max_size=80))
+@settings(max_examples=20)
+@given(st.integers(2, 30), st.integers(2, 9), st.sampled_from([64, 257, 1024, 50_000]), st.integers(1, 200))
+def test_the_compiled_code_equals_the_reference_for_any_shape(smooth, horizon, dims, size, count):
+    tokenizer = fit_tokenizer("cascade", smooth(count, horizon, dims), vocab_size=size, normalize="minmax")
+    binding, points, chunks = tokenizer.binding, tokenizer.book.points, smooth(4, horizon, dims, seed=1)
+    searched = points[: tokenizer.book.mirrors.max() + 1]
+    for chunk, ids in zip(chunks, tokenizer.encode(chunks).tolist(), strict=True):
+        slow = reference.decode(binding, points, reference.encode(binding, searched, chunk))
+        np.testing.assert_allclose(tokenizer.decode([ids])[0], slow, atol=1e-3)
+        np.testing.assert_allclose(tokenizer.decode([ids[:2]])[0], reference.decode(binding, points, ids[:2]))
+
+
+def test_the_points_that_ids_stand_for_never_change():
+    """Stored ids, and models that were trained on them, hang on these."""
+    points = np.concatenate([codebook(size).points for size in (64, 1024, 4096)])
+    assert hashlib.sha256((points * 1024).astype("<i4").tobytes()).hexdigest()[:16] == "f6f7e5724d17f0b5"
+
+
+def test_robots_of_any_shape_share_points_and_embeddings(tokenizer, smooth):
+    for other in fit_tokenizer("cascade", smooth(100, 50, 14)), load_tokenizer("cascade+", horizon=5, dims=2):
+        np.testing.assert_array_equal(other.book.points, tokenizer.book.points)
+        np.testing.assert_array_equal(other.embeddings(16), tokenizer.embeddings(16))
+
+
+def test_nearby_points_have_alike_embeddings(tokenizer):
+    rows, distances = tokenizer.embeddings(96), cdist(tokenizer.book.points, tokenizer.book.points)
+    likeness = rows @ rows.T / 96
+    assert likeness[(distances > 0) & (distances < 0.8)].mean() > 0.4 > abs(likeness[distances > 4].mean())
+
+
+@given(st.lists(st.integers(0, 1023), min_size=1, max_size=40))
 def test_any_ids_decode_to_a_plausible_chunk(tokenizer, motion, ids):
     low, high = motion[0].min((0, 1)), motion[0].max((0, 1))
-    chunks = tokenizer.decode(
-        [ids, [0] * 300, [1023] * 300, *np.random.default_rng(ids).integers(1024, size=(200, 40))]
-    )
-    assert (abs(chunks - (low + high) / 2) <= 0.75 * (high - low) + 1e-9).all()
-    assert set(chunks[..., 3].ravel()) <= {0, 0.08}
+    (chunk,) = tokenizer.decode([ids])
+    assert (abs(chunk - (low + high) / 2) <= 0.75 * (high - low) + 1e-9).all()
+    assert set(chunk[:, 3]) <= {0, 0.08}
 
 
-def test_error_falls_with_every_prefix(tokenizer, motion):
-    tokens, scale = tokenizer.encode(motion[1]), tokenizer.unit
-    errors = [
-        np.mean(((tokenizer.decode(tokens.prefix(n)) - motion[1]) / scale) ** 2)
-        for n in range(1, tokens.ids.shape[1] + 1)
-    ]
-    assert (np.diff(errors) <= 1e-9).all()
-    assert errors[0] < np.mean(((motion[1] - tokenizer.centre) / scale) ** 2) / 2
-    assert tokenizer.encode(motion[1], max_tokens=3).tolist() == tokens.prefix(3).tolist()
+@given(st.integers(0, 1023), st.integers(0, 3))
+def test_a_wrong_id_changes_only_its_own_correction(smooth, wrong, position):
+    """Whatever the other ids are. The range is wide here, so that nothing is clipped."""
+    tokenizer = load_tokenizer("cascade+", horizon=8, normalize=Normalizer.identity(3))
+    ids = tokenizer.encode(0.3 * smooth(20, 8, 3)).ids
+    ids[:, position] = 0
+    changed = ids.copy()
+    changed[:, position] = wrong
+    harm = tokenizer.decode(changed) - tokenizer.decode(ids)
+    assert abs(harm - harm[0]).max() < 1e-9
+    assert rms(harm) <= 5 * tokenizer.binding.spreads[position].max()
 
 
-@given(arrays(float, (2, 16, 5), elements=st.floats(allow_nan=False, allow_infinity=False) | st.floats(-3, 3)))
-def test_any_finite_chunk_keeps_the_tolerance(bounded, chunks):
-    assert (abs(bounded.decode(bounded.encode(chunks)) - chunks) <= TOLERANCE).all()
+@pytest.mark.parametrize("name", ["aloha_insertion", "dobot_cr5", "g1"])
+def test_every_id_lowers_the_held_out_error(shared, name):
+    train, held = (chunks[:, 1:] - chunks[:, :1] for chunks in protocol_chunks(name))
+    tokenizer = fit_tokenizer("cascade", train, normalize="none")
+    tokens, weights = tokenizer.encode(held), tokenizer.binding.weights[:, None]
+    errors = [rms((tokenizer.decode(tokens.prefix(n + 1)) - held) * weights) for n in range(tokenizer.length)]
+    assert (np.divide(errors[1:], errors[:-1]) < 0.97).all()
+    assert errors[-1] < 0.35 * rms(held * weights)
 
 
-@given(st.integers(0, 199), st.integers(0, 15), st.integers(0, 4), st.floats(-1e4, 1e4))
-def test_an_outlier_costs_tokens_not_accuracy(bounded, motion, row, step, dim, spike):
-    chunk = motion[1][row].copy()
-    chunk[step, dim] += spike
-    assert (abs(bounded.decode(bounded.encode(chunk)) - chunk) <= TOLERANCE).all()
+def test_a_length_can_be_asked_for_or_cut_to(tokenizer, motion):
+    longer, held = fit_tokenizer("cascade", motion[0], length=2 * tokenizer.length), motion[1]
+    assert rms(longer.errors(held) / SCALES) < rms(tokenizer.errors(held) / SCALES) / 3
+    assert longer.encode(held, max_tokens=3).tolist() == longer.encode(held).prefix(3).tolist()
+    for cause, options in {"only one": {"length": 4, "rmse": 0.1}, "64 or more": {"vocab_size": 10}}.items():
+        with pytest.raises(KinelexError, match=cause):
+            fit_tokenizer("cascade", motion[0], **options)
 
 
-def test_binary_grippers_and_constants_come_back_exact(tokenizer, motion):
-    chunks = motion[1].copy()
-    chunks[:50, :, 3] = np.random.default_rng(0).choice([0, 0.08], (50, 16))
-    np.testing.assert_array_equal(tokenizer.decode(tokenizer.encode(chunks))[..., 3:], chunks[..., 3:])
+def test_dithered_ids_differ_but_later_ones_correct_them(motion):
+    tokenizer, held = fit_tokenizer("cascade", motion[0], length=10), motion[1]
+    first, again, other = (tokenizer.encode(held, rng=np.random.default_rng(seed)) for seed in (0, 0, 1))
+    assert first.tolist() == again.tolist()
+    assert np.mean(first.ids != other.ids) > 0.4
+    spliced = np.hstack([other.ids[:, :2], first.ids[:, 2:]])
+    assert rms((tokenizer.decode(first) - held) / SCALES) < rms((tokenizer.decode(spliced) - held) / SCALES) / 2
 
 
-def test_a_wrong_token_does_less_harm_the_later_it_comes(tokenizer, motion):
-    tokens = tokenizer.encode(motion[1])
-    whole, harms = tokenizer.decode(tokens), []
-    for places in np.zeros_like(tokens.lengths), tokens.lengths // 2, tokens.lengths - 1:
-        ids = tokens.ids.copy()
-        ids[np.arange(len(ids)), places] ^= 341
-        harms.append(((tokenizer.decode(ids) - whole)[..., :3] / [1, 40, 0.1]).std())
-    assert harms[0] > harms[1] > harms[2]
-    assert harms[2] < harms[0] / 4
+def test_an_outlier_is_clipped_and_counted(tokenizer, motion):
+    chunk = motion[1][0].copy()
+    chunk[3, 0] = 1e300
+    assert (tokenizer.encode(chunk).clipped, tokenizer.encode(motion[1]).clipped) == (1, 0)
 
 
-@settings(max_examples=15)
-@given(
-    st.integers(1, 40),
-    st.integers(1, 9),
-    st.sampled_from([2, 3, 10, 257, 50_000, 2**20]),
-    st.integers(1, 60),
-    st.booleans(),
-)
-def test_any_shape_vocabulary_and_amount_of_data(smooth, horizon, dims, size, count, single):
-    train, held = (
-        smooth(n, horizon, dims, seed).astype(np.float32 if single else float) for n, seed in [(count, 0), (30, 1)]
-    )
-    tokenizer = fit_tokenizer("cascade", train, vocab_size=size, tolerance=0.01, normalize="minmax")
-    tokens = tokenizer.encode(held)
-    assert abs(tokenizer.decode(tokens) - held).max() <= 0.01
-    assert tokenizer.complete(tokens).all()
-    assert not tokenizer.complete(type(tokens)(tokens.ids, tokens.lengths - 1)).any()
+@pytest.mark.parametrize("shares", [(1.0, 0.0), (0.5, 0.5), (0.625, 0.375)])
+def test_settling_keeps_the_modes_and_their_shares_but_not_their_spread(tokenizer, shares):
+    points, centres = tokenizer.book.points, np.array([[1.5, 0, 0, 0], [-1.5, 0.5, 0, 0]])
+    bumps = np.exp(-4 * cdist(centres, points) ** 2)
+    belief = shares @ (bumps / bumps.sum(1, keepdims=True))
+    (settled,) = np.exp(tokenizer.grammar().settle(np.log(belief + 1e-300)[None]))
+    distances = cdist(centres, points)
+    np.testing.assert_allclose((distances < 1.2) @ settled, shares, atol=0.13)
+    assert distances.min(0) @ settled < 0.9 * distances.min(0) @ belief
+
+
+@pytest.mark.parametrize("value", [0.0, -1.0])
+def test_padding_costs_nothing_and_another_robot_gets_a_few_ids(smooth, value):
+    own, other = smooth(600, 20, 6), smooth(50, 20, 14, seed=1)
+    bare = fit_tokenizer("cascade", own, normalize="none")
+    tokenizer = fit_tokenizer("cascade", padded(own, value), normalize="none")
+    chunks = np.concatenate([padded(own[:50], value), padded(other, value)])[np.r_[0:100:2, 1:100:2]]
+    tokens, is_own = tokenizer.encode(chunks), (chunks[:, 0, 6] == value)
+    assert set(tokens.lengths[is_own]) == {bare.length}
+    assert tokens.lengths[~is_own].max() <= 30
+    errors = tokenizer.decode(tokens) - chunks
+    assert not errors[is_own, :, 6:].any()
+    assert rms(errors[~is_own, :, :14]) < 0.08
+    grammar = tokenizer.grammar(len(chunks))
+    for position, column in enumerate(tokens.ids.T):
+        assert (grammar.complete == (tokens.lengths <= position)).all()
+        grammar.push(column)
+
+
+def test_a_normaliser_alone_makes_a_tokenizer_in_robot_units(smooth, tmp_path):
+    chunks = smooth(300, 25, 4) * [1, 40, 0.1, 3] + [0, 100, 0, -7]
+    load_tokenizer("cascade+", horizon=25, normalize=Normalizer.fit(chunks)).save(tmp_path)
+    tokenizer = load_tokenizer(tmp_path)
+    assert tokenizer.length <= 8
+    assert rms(tokenizer.errors(chunks) / [1, 40, 0.1, 3]) < 0.06
+
+
+def test_the_processor_takes_any_shape_without_a_fit(smooth):
+    processor = ActionProcessor.from_pretrained("cascade+")
+    for chunks in smooth(20, 50, 14), smooth(20, 10, 7), padded(smooth(20, 10, 7), -1), padded(smooth(20, 10, 7)):
+        assert rms(processor.decode(processor(chunks)) - chunks) < 0.06
+    assert len(processor(chunks)[0]) == len(processor(chunks[..., :7])[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"tolerance": 0.01}])
+def test_a_relative_tokenizer_carries_its_rate_and_needs_the_state(arm, tmp_path, options):
+    kinelex.fit(arm, relative=True, **options).save(tmp_path)
+    tokenizer, chunks = load_tokenizer(tmp_path), arm.chunks(10)
+    state = arm.states[chunks.starts]
+    tokens = tokenizer.encode(chunks, state=state)
+    assert tokenizer.fps == 10
+    assert abs(tokenizer.decode(tokens, state=state) - chunks).max() <= options.get("tolerance", 0.1)
+    moved = tokenizer.encode(np.asarray(chunks) + 64.0, state=state + 64.0)
+    assert np.mean(moved.ids[:, 0] == tokens.ids[:, 0]) > 0.99
+    for use in lambda: tokenizer.encode(chunks), lambda: tokenizer.decode(tokens, state=state[:, :2]):
+        with pytest.raises(KinelexError, match="Give state= of shape"):
+            use()
+
+
+@pytest.mark.parametrize("kind", ["relative", "absolute", "stored", "cascade+"])
+def test_train_takes_a_fitted_or_unfitted_tokenizer(arm, tmp_path, kind):
+    options = {"tokenizer": kind}
+    if kind == "stored":
+        np.savez(tmp_path / "d.npz", action=arm.actions, state=arm.states, episode_ends=arm.episode_ends, fps=10)
+        arm = kinelex.load_dataset(tmp_path / "d.npz")
+        kinelex.encode(tmp_path / "d.npz", kinelex.fit(arm, relative=True), tmp_path / "ids")
+        options = {"tokens": str(tmp_path / "ids")}
+    elif kind != "cascade+":
+        options = {"tokenizer": kinelex.fit(arm, relative=kind == "relative", horizon=6)}
+    kinelex.train(arm, "tokens", out=tmp_path / "policy", steps=120, width=48, batch_size=64, **options)
+    policy = kinelex.load_policy(tmp_path / "policy")
+    chunks = arm.chunks(6 if kind in ("relative", "absolute") else 10).sample(20)
+    actions = np.array([policy.infer({"state": state})["actions"] for state in arm.states[chunks.starts]])
+    assert rms(actions - chunks) < 0.3  # the episodes lie about 1.2 from their mean
+
+
+def test_train_takes_fast_plus(arm, shared, smooth):
+    folder, chunks = shared / "compat/fast_plus", smooth(5, 10, 3)
+    policy = kinelex.train(arm, "tokens", tokenizer=str(folder), steps=5, width=48, batch_size=16, hold_out=0)
+    published = load_tokenizer(folder, horizon=10, dims=3)
+    assert policy.tokenizer.encode(chunks).tolist() == published.encode(chunks).tolist()
+
+
+def test_a_tokenizer_from_another_rate_is_refused(arm):
+    faster = Dataset(arm.actions, arm.episode_ends, 20, arm.states)
+    with pytest.raises(KinelexError, match=r"fitted at 10 Hz, but .* 20"):
+        kinelex.train(faster, "tokens", tokenizer=kinelex.fit(arm), steps=1)
 
 
 def test_decoding_is_exact_on_another_blas_kernel_and_without_torch(tokenizer, tmp_path, monkeypatch):
@@ -126,13 +232,6 @@ def test_decoding_is_exact_on_another_blas_kernel_and_without_torch(tokenizer, t
     )
     assert python(code, cwd=tmp_path).strip() == "False"
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), tokenizer.decode(ids))
-
-
-def test_a_tolerance_finer_than_the_number_type(motion):
-    with pytest.raises(KinelexError, match="finer than float32"):
-        fit_tokenizer("cascade", motion[0].astype(np.float32), tolerance=1e-7)
-    fine = fit_tokenizer("cascade", motion[0][:100], tolerance=1e-10)
-    assert abs(fine.errors(motion[1])).max() <= 1e-10
 
 
 def test_an_empty_generation_is_no_chunk(tokenizer):

@@ -116,7 +116,7 @@ def test_every_weight_gets_a_gradient(smooth, name):
     assert [name for name, weight in network.named_parameters() if weight.grad is None or not weight.grad.any()] == []
 
 
-@pytest.mark.parametrize("decoder", [heads.CausalDecoder, heads.ParallelDecoder])
+@pytest.mark.parametrize("decoder", [heads.AttentionDecoder, heads.RunningSumDecoder, heads.ParallelDecoder])
 @pytest.mark.parametrize("name", list(TOKENIZERS))
 def test_any_tokenizer_samples_and_cached_equals_uncached(smooth, name, decoder):
     tokenizer = fit_tokenizer(name, smooth(200, 8, 3), normalize="none")

@@ -77,6 +77,8 @@ def install_and_run(folder, requirement, code):
         ROOT / "requirements.lock",
     ]
     subprocess.run([sys.executable, "-m", "pip", *install, requirement], check=True)
+    if str(requirement).endswith("[sim]"):
+        subprocess.run([sys.executable, "-m", "pip", *install, "--no-deps", "gym-aloha", "gym-pusht"], check=True)
     np.savez(folder / "d.npz", action=np.sin(np.arange(120.0))[:, None], episode_ends=np.arange(20, 121, 20), fps=5)
     subprocess.run(
         [folder / "env/bin/kinelex", "compare", "d.npz", "--tokenizers", "bins", "--out", "."], cwd=folder, check=True

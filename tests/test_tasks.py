@@ -35,6 +35,17 @@ def test_pusht_pixels_hides_the_block_and_declares_nothing(shared):
     assert (data.space.scene, data.space.columns(None), task.horizon, task.temperature) == (None, [0, 1], None, None)
 
 
+def test_pushts_pictures_match_the_demonstrations(shared):
+    data, task = kinelex.load_dataset(shared / "data/pusht.zarr"), find_task("pusht-pixels")
+    env = task.make()
+    env.reset(seed=0)
+    frames = np.array([0, 500, 3000])
+    for state, recorded in zip(data.states[frames].tolist(), data.cameras["img"](frames), strict=True):
+        env.agent.position, env.block.angle, env.block.position = state[:2], state[4], state[2:4]
+        env.space.step(1e-6)
+        assert np.mean(abs(task.cameras(env)["img"] - recorded.astype(float)) > 20) < 0.005
+
+
 def test_aloha_moves_and_scores_as_gym_aloha_does(shared, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "off")
     from dm_control import mujoco

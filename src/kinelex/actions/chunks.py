@@ -31,7 +31,7 @@ class Chunks(NDArrayOperatorsMixin):
     space: ActionSpace
 
     @classmethod
-    def of(cls, chunks: "Chunks | ArrayLike", space: ActionSpace | None = None) -> "Chunks":
+    def of(cls, chunks: Chunks | ArrayLike, space: ActionSpace | None = None) -> Chunks:
         """Attach `space` to an array (B, H, D)."""
         if not isinstance(chunks, Chunks):
             array = as_floats(chunks, "Chunks")

@@ -65,7 +65,7 @@ class RotationGroup:
             return np.concatenate([first, unit_vectors(values[..., 3:] - along * first)], -1)
         return unit_vectors(values) if len(self.columns) == 4 else values
 
-    def read(self, actions: Array) -> "Rotation":
+    def read(self, actions: Array) -> Rotation:
         """The rotations in `actions` (..., D), flattened."""
         from scipy.spatial.transform import Rotation
 
@@ -81,7 +81,7 @@ class RotationGroup:
             return Rotation.from_matrix(np.stack(axes, 1 if order == "rows" else 2))
         return Rotation.from_euler(order.upper() if kind == "intrinsic" else order, values * self.radians)
 
-    def write(self, rotations: "Rotation", actions: Array) -> None:
+    def write(self, rotations: Rotation, actions: Array) -> None:
         """Put `rotations` into this group's columns of `actions` (..., D)."""
         kind, _, order = self.convention.partition("_")
         if kind == "rotvec":

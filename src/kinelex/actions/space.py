@@ -71,7 +71,7 @@ class Dimension(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
             self._require(self.low <= self.high, f"low {self.low} is above high {self.high}; swap them")
         self._require((self.rotation is None) == (self.convention is None), "give both rotation and convention")
 
-    def merged(self, other: "Dimension") -> "Dimension":
+    def merged(self, other: Dimension) -> Dimension:
         """All that either declares. Of two limits the tighter holds; otherwise this one's fields come first."""
         fields = asdict(other) | {name: value for name, value in asdict(self).items() if value is not None}
         for name, tighter in ("low", max), ("high", min), ("max_speed", min):
@@ -130,7 +130,7 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
         """The dimensions, grippers aside, that have one of `modes`."""
         return [i for i, d in enumerate(self.dimensions) if d.mode in modes and d.gripper is None]
 
-    def require_like(self, other: "ActionSpace", mine: str, theirs: str) -> None:
+    def require_like(self, other: ActionSpace, mine: str, theirs: str) -> None:
         """Refuse a space of another width, with the same names in another order, or with another declared meaning."""
         if len(self) != len(other):
             raise KinelexError(
@@ -150,7 +150,7 @@ class ActionSpace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
                         "Convert the data."
                     )
 
-    def merged(self, other: "ActionSpace", mine: str, theirs: str) -> "ActionSpace":
+    def merged(self, other: ActionSpace, mine: str, theirs: str) -> ActionSpace:
         """All that either declares, so that no limit is dropped. `mine` and `theirs` name them if they conflict."""
         self.require_like(other, mine, theirs)
         dimensions = [own.merged(added) for own, added in zip(self.dimensions, other.dimensions, strict=True)]

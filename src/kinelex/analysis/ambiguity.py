@@ -149,7 +149,7 @@ def _features(data: Dataset, frames: Array) -> Array:
         states = np.column_stack([np.delete(states, scene.pose[2], 1), np.cos(angle), np.sin(angle)])
     if len(data.distinct_tasks) > 1:
         _, tasks = np.unique([task or "" for task in data.frame_tasks[frames]], return_inverse=True)
-        places = np.random.default_rng(0).normal(size=(tasks.max() + 1, min(tasks.max(), 8)))
+        places = np.random.default_rng(0).normal(size=(tasks.max() + 1, min(int(tasks.max()), 8)))
         states = np.column_stack([states, places[tasks]])
     spread = states.std(0)
     return np.asarray((states - states.mean(0)) / np.where(spread > 1e-6 * abs(states).max(0), spread, np.inf))

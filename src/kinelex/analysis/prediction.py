@@ -23,7 +23,7 @@ class Misses(NamedTuple):
     still: Array
     """(M, H, D): of holding still."""
 
-    def part(self, steps: slice, dims: slice = slice(None)) -> "Misses":
+    def part(self, steps: slice, dims: slice = slice(None)) -> Misses:
         return Misses(self.episodes, self.real[:, steps], *(values[..., steps, dims] for values in self[2:]))
 
     def size(self, misses: Array) -> Array:

@@ -108,7 +108,7 @@ def measure(name: str, tokenizer: Tokenizer, stick: Yardstick, budget: float = n
         max_error=abs(errors).max((0, 1)).tolist(),
         relative_rmse=stick.relative(errors),
         clipped_share=tokens.clipped / errors.size,
-        flat_share=float((moving & ~varied).sum() / max(moving.sum(), 1)),
+        flat_share=float((moving & ~varied).sum() / max(int(moving.sum()), 1)),
         over_budget_share=lengths.over_budget,
         wrong_token=damage(tokenizer, tokens, stick),
     )

@@ -1,14 +1,14 @@
 """Array types, and the checks that guard every entrance."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kinelex.base.errors import KinelexError
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 def as_floats(values: ArrayLike, what: str) -> Array:

@@ -6,9 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class KinelexError(ValueError):
@@ -60,7 +57,7 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + rest if names else "none"
 
 
-def lookup(kind: str, name: str, choices: Mapping[str, T]) -> T:
+def lookup[T](kind: str, name: str, choices: Mapping[str, T]) -> T:
     """Return `choices[name]`, or raise with the names that exist."""
     if name in choices:
         return choices[name]
@@ -114,9 +111,10 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        scenes = ", and then pip install --no-deps gym-aloha gym-pusht" if extra == "sim" else ""
         raise KinelexError(
             f"This needs the package {error.name!r}, from the {extra!r} extra: "
-            f'run pip install ".[{extra}]" in the Kinelex checkout.'
+            f'run pip install ".[{extra}]" in the Kinelex checkout{scenes}.'
         ) from error
 
 

@@ -5,9 +5,9 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,8 +17,8 @@ from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, reading
 from kinelex.base.files import write_bytes
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Tree: TypeAlias = dict[str, Any]
+type PathLike = str | os.PathLike[str]
+type Tree = dict[str, Any]
 """Nested dictionaries whose leaves are arrays or JSON values."""
 
 MAX_TEXT_BYTES = 1 << 30
@@ -121,6 +121,11 @@ class Format:
             for migrate in migrations:
                 tree = migrate(tree)
             return tree
+
+
+def fields_of(record: Any) -> Tree:
+    """A dataclass's fields by name, without what it has cached."""
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def fingerprint(tree: Tree) -> str:

@@ -113,6 +113,7 @@ def fit(
     out: Path,
     tokenizer: str = "cascade",
     horizon: int | None = None,
+    relative: bool = False,
     vocab_size: int | None = None,
     normalize: str = "quantile",
     overwrite: bool = False,
@@ -127,6 +128,7 @@ def fit(
         out: The folder to save it in.
         tokenizer: bins, rt1, openvla, fast, bspline or cascade.
         horizon: Steps in a chunk; one second by default.
+        relative: Code targets as offsets from the state, which encoding and decoding then need.
         vocab_size: The most ids to use.
         normalize: quantile, minmax, zscore or none.
         overwrite: Replace another tokenizer in OUT, which is kept as tokenizer.previous.safetensors.
@@ -139,6 +141,7 @@ def fit(
         tokenizer,
         out,
         horizon=horizon,
+        relative=relative,
         vocab_size=vocab_size,
         normalize=normalize,
         overwrite=overwrite,
@@ -181,7 +184,7 @@ def encode(
         )
 
 
-def _publish(result: "Comparison", out: Path, json: bool) -> None:
+def _publish(result: Comparison, out: Path, json: bool) -> None:
     from kinelex.report.page import write_report
     from kinelex.report.terminal import say, show_comparison
 

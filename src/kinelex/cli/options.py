@@ -61,14 +61,14 @@ class Reading(Files):
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {"episodes": None if self.episodes is None else _ranges(self.episodes)}
 
-    def load(self, path: str, *, whole: bool = False) -> "Dataset":
+    def load(self, path: str, *, whole: bool = False) -> Dataset:
         """Unless the `whole` is needed, a large dataset is streamed and sampled."""
         from kinelex.data.load import open_dataset
 
         stream = open_dataset(path, **self.arguments())
         return stream.load() if whole else stream.sample()
 
-    def load_for(self, path: str | None, task: str | None, *, whole: bool) -> "Dataset":
+    def load_for(self, path: str | None, task: str | None, *, whole: bool) -> Dataset:
         """The data at `path`; without one, or given the task's name, the task's own demonstrations."""
         if path is not None and (path != task or Path(path).exists()):
             return self.load(path, whole=whole)
@@ -103,7 +103,7 @@ class Reused:
     stats_key: str | None = None
     """Its entry, where it has several."""
 
-    def load(self) -> "Statistics | None":
+    def load(self) -> Statistics | None:
         from kinelex.actions import load_statistics
 
         return None if self.stats is None else load_statistics(self.stats, self.stats_key)

@@ -51,7 +51,7 @@ def train(
         say(f"  {shlex.join(['kinelex', *words])}  # {purpose}")
 
 
-def _show_policy(policy: "Policy", folder: object) -> None:
+def _show_policy(policy: Policy, folder: object) -> None:
     """What training made: its inputs, its limits and its score."""
     from kinelex.report import tables
     from kinelex.report.terminal import say, show_score, show_table
@@ -76,7 +76,7 @@ def _show_policy(policy: "Policy", folder: object) -> None:
 
 
 def _next_commands(
-    policy: "Policy", out: str, data: str | None, task: str | None, reading: Reading, settings: Settings
+    policy: Policy, out: str, data: str | None, task: str | None, reading: Reading, settings: Settings
 ) -> dict[str, list[str]]:
     source = [*([data] if data else []), *reading.words(), *(["--task", task] if task else [])]
     commands = {}
@@ -94,7 +94,7 @@ def _next_commands(
     return commands
 
 
-def _robot_cameras(policy: "Policy") -> str:
+def _robot_cameras(policy: Policy) -> str:
     """LeRobot's description of the cameras as they were recorded. Only the user knows which device each is."""
     from kinelex.policy.keys import CAMERA_PREFIX
 
@@ -180,7 +180,7 @@ def eval(
         show_evaluation({policy: result} | ({f"{against} (against)": other} if other else {}), difference, video)
 
 
-def _score(policy: Any, data: "Dataset", task: str | None, folder: Path, json: bool, **options: int) -> None:
+def _score(policy: Any, data: Dataset, task: str | None, folder: Path, json: bool, **options: int) -> None:
     import kinelex
     from kinelex.report.page import write_score
     from kinelex.report.terminal import say, show_score

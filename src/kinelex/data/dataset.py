@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +11,9 @@ from kinelex.actions import ActionSpace, Chunks, Resample, Statistics, Unwrap
 from kinelex.base.arrays import Array, as_floats, first_not_finite, spell, spread_indices
 from kinelex.base.errors import KinelexError, lookup, require_count, require_positive
 
-Camera: TypeAlias = Callable[[Array], Iterable[Array]]
+type Camera = Callable[[Array], Iterable[Array]]
 """Takes the frame numbers of one episode and yields their pictures, each (height, width, 3) uint8."""
-Texts: TypeAlias = Sequence[str | None] | Array
+type Texts = Sequence[str | None] | Array
 
 MAX_DIMS = 4096
 
@@ -215,7 +215,7 @@ class Dataset:
         starts = offsets + np.arange(counts.sum()) * stride
         return Chunks(self.actions, starts, np.repeat(self.episode_ends, counts), horizon, self.space)
 
-    def select(self, episodes: Iterable[int]) -> "Dataset":
+    def select(self, episodes: Iterable[int]) -> Dataset:
         """Only these episodes, in this order."""
         chosen = list(episodes)
         if chosen == list(range(len(self.episode_ends))):
@@ -223,24 +223,24 @@ class Dataset:
         rows = np.concatenate([np.zeros(0, np.int64), *map(self.rows, chosen)])
         return self._derive(self.actions[rows], self.episode_lengths[chosen], rows, self.fps)
 
-    def load(self) -> "Dataset":
+    def load(self) -> Dataset:
         """All of it, with its actions in memory."""
         return self
 
-    def sample(self) -> "Dataset":
+    def sample(self) -> Dataset:
         """All of it, unless it is too large to hold: see `open_dataset`."""
         return self
 
-    def shards(self) -> Iterator[tuple[Shard, "Dataset"]]:
+    def shards(self) -> Iterator[tuple[Shard, Dataset]]:
         """Every episode once, in order, in runs that fit in memory."""
         yield Shard(range(0), range(len(self.episode_ends)), 0), self
 
-    def split(self) -> tuple["Dataset", "Dataset"]:
+    def split(self) -> tuple[Dataset, Dataset]:
         """Training and held-out episodes. See `held_out`."""
         held = held_out(len(self.episode_ends))
         return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
 
-    def resample(self, fps: float) -> "Dataset":
+    def resample(self, fps: float) -> Dataset:
         """The same motion at another rate. Each new frame keeps the latest observation before it."""
         transform = Resample(self.space, self.rate(), fps, Unwrap.fit(self.space, self.actions))
         episodes = [transform.apply(actions) for actions in np.split(self.actions, self.episode_ends[:-1])]
@@ -250,7 +250,7 @@ class Dataset:
         ]
         return self._derive(np.concatenate(episodes), list(map(len, rows)), np.concatenate(rows), fps)
 
-    def _derive(self, actions: Array, lengths: ArrayLike, rows: Array, fps: float | None) -> "Dataset":
+    def _derive(self, actions: Array, lengths: ArrayLike, rows: Array, fps: float | None) -> Dataset:
         def through(camera: Camera) -> Camera:
             return lambda frames: camera(rows[frames])
 

@@ -62,7 +62,7 @@ class Repository:
         self._revision = version
         try:
             self._download([INFO])
-        except (RevisionNotFoundError, LocalEntryNotFoundError):
+        except RevisionNotFoundError, LocalEntryNotFoundError:
             self._revision = None
 
     def _download(self, patterns: Sequence[str] | None) -> Path:

@@ -29,7 +29,7 @@ class Marks(NamedTuple):
     times: Array | None = None
     """In seconds."""
 
-    def take(self, rows: Array) -> "Marks":
+    def take(self, rows: Array) -> Marks:
         return Marks(*(None if values is None else values[rows] for values in self))
 
 

@@ -92,10 +92,9 @@ class Stream(Dataset):
         frames = sum(table.size for table in self.recording.tables)
         if frames <= SAMPLE_FRAMES or self.choices.episodes is not None or len(self._tables) == 1:
             return self.load()
-        rng, running, count, seen = np.random.default_rng(0), None, 0, 0
+        rng, running, count, seen = np.random.default_rng(0), RunningStatistics(), 0, 0
         kept: list[_Drawn] = []
         for shard, data in self.shards():
-            running = running or RunningStatistics(len(data.space))
             running.update(data.actions)
             count, seen = count + len(data.episode_ends), seen + len(data.actions)
             bar = SAMPLE_FRAMES / max(frames, seen)
@@ -118,7 +117,7 @@ class Stream(Dataset):
         note = (
             f"Figures come from a random sample of {len(kept):,} of the {count:,} episodes. "
             f"Statistics cover all {seen:,} "
-            f"frames; their quantiles are streamed, to within {RunningStatistics.rank_error():.2%} in rank."
+            f"frames; their quantiles are streamed, to within {running.sketch.rank_error:.2%} in rank."
         )
         return Dataset(
             np.concatenate(actions),
@@ -134,5 +133,5 @@ class Stream(Dataset):
             notes=[note, *data.notes],
             columns=data.columns,
             stored_fps=data.stored_fps,
-            census=None if running is None else Census(count, seen, running.result()),
+            census=Census(count, seen, running.result()),
         )

@@ -34,7 +34,7 @@ class Column(NamedTuple):
     """Why an `other` cannot be used."""
 
     @classmethod
-    def of(cls, name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> "Column":
+    def of(cls, name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Column:
         """From the shape of one row, and the type of its values."""
         shape = tuple(shape)
         if dtype.kind in "SUOT":
@@ -51,7 +51,7 @@ class Column(NamedTuple):
         return cls("number", shape)
 
     @classmethod
-    def picture(cls, name: str, shape: tuple[int, ...] = ()) -> "Column":
+    def picture(cls, name: str, shape: tuple[int, ...] = ()) -> Column:
         """Colour, unless the name says otherwise."""
         if _DEPTH.search(name):
             return cls("depth", shape)
@@ -77,7 +77,7 @@ class Table(ABC):
     continues = False
     """It is a later piece of the same file as the table before it."""
 
-    def pieces(self, size: int) -> Sequence["Table"]:
+    def pieces(self, size: int) -> Sequence[Table]:
         """The same rows as tables of about `size`, where the format can be read in parts."""
         return [self]
 
@@ -146,7 +146,7 @@ def stored_rate(attributes: Mapping[str, Any], file: object) -> float | None:
         if name.lower() in RATE_NAMES and value is not None:
             try:
                 return float(np.asarray(value).item())
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 warn(f"{file}: {name} is {str(value)[:40]}, which is not one number. Give the rate with --fps.")
     return None
 

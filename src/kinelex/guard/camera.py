@@ -94,7 +94,7 @@ class CameraCheck:
                 self._refuse_aspect(name, f"is {width} x {height}")
         return resize(picture, size)
 
-    def check(self, name: str, picture: Array, cameras: Mapping[str, "CameraCheck"]) -> None:
+    def check(self, name: str, picture: Array, cameras: Mapping[str, CameraCheck]) -> None:
         """Raise if `picture`, from `frame`, cannot be this camera's. `cameras` are all those of the policy."""
         brightness, contrast = _levels(picture)
         if brightness < DULL * self.brightness or contrast < DULL * self.contrast:
@@ -111,7 +111,7 @@ class CameraCheck:
                 "Send pictures as they were recorded."
             )
 
-    def _mistake(self, picture: Array, cameras: Mapping[str, "CameraCheck"]) -> str | None:
+    def _mistake(self, picture: Array, cameras: Mapping[str, CameraCheck]) -> str | None:
         """A known mistake that explains a strange picture. One that is merely new has none."""
         thumbnail = _thumbnail(picture)
         if (distance := _distances(self.thumbnails, thumbnail).min()) > self.strange:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from transformers import LogitsProcessor
 
 from kinelex.base.errors import KinelexError
+from kinelex.models.layers import seeded_rng
 from kinelex.models.vocabulary import VocabularyMap
 from kinelex.tokenizers import Grammar
 
@@ -18,14 +20,17 @@ IGNORED = -100
 
 @dataclass(frozen=True)
 class ActionCollator:
-    """Batches `{"prompt": text, "actions": (H, D)}` examples, or stored `"ids"`, with the loss on action tokens
-    only.
+    """Batches `{"prompt": text, "actions": (H, D)}` examples, with the loss on action tokens only.
+
+    An example may hold stored `"ids"` in place of actions. For a relative tokenizer it also holds the `"state"` (S,).
     """
 
     vocabulary: VocabularyMap
     text_tokenizer: Any
     max_length: int | None = None
     """By default the text tokenizer's `model_max_length`. A longer sequence raises; nothing is cut."""
+    dither: bool = True
+    """Spell each chunk in a nearby way each time, which teaches a model to correct its own ids."""
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         """`input_ids`, `attention_mask` and `labels`, each (B, L), padded on the right."""
@@ -37,7 +42,9 @@ class ActionCollator:
         if all("ids" in example for example in examples):
             rows = [self.vocabulary.to_model(example["ids"]).tolist() for example in examples]
         else:
-            rows = self.vocabulary.encode([example["actions"] for example in examples])
+            state = [example["state"] for example in examples] if all("state" in e for e in examples) else None
+            rng = seeded_rng() if self.dither else None
+            rows = self.vocabulary.encode([example["actions"] for example in examples], state=state, rng=rng)
         pairs = list(zip(prompts, rows, strict=True))
         batch = self._pad([prompt + actions for prompt, actions in pairs], "right")
         labels = [torch.tensor([IGNORED] * len(prompt) + actions) for prompt, actions in pairs]
@@ -71,12 +78,16 @@ class ActionConstraint(LogitsProcessor):
     """Keeps `generate` to the tokenizer's grammar: `model.generate(**prompts, **constraint.options)`, then `decode`.
 
     It follows greedy search, sampling and beam search, and can be used again for the next call.
+
+    Args:
+        settle: Let the grammar move each mode's probability to its centre, which acts far better than a plain draw.
     """
 
     _prompt_length: int | None
 
-    def __init__(self, vocabulary: VocabularyMap) -> None:
+    def __init__(self, vocabulary: VocabularyMap, *, settle: bool = True) -> None:
         self.vocabulary = vocabulary
+        self.settle = settle
         self._columns = vocabulary.to_model(np.arange(vocabulary.tokenizer.first_id, vocabulary.tokenizer.vocab_size))
         self._restart()
 
@@ -97,23 +108,29 @@ class ActionConstraint(LogitsProcessor):
         if scores.shape[1] < self.vocabulary.stop:
             raise KinelexError(
                 f"The model has {scores.shape[1]:,} ids, too few for action ids up to {self.vocabulary.stop - 1:,}. "
-                "Call model.resize_token_embeddings(vocabulary.stop)."
+                "Call vocabulary.install(model)."
             )
         if self._prompt_length is None:
             self._prompt_length = input_ids.shape[1]
         grammar = self._follow(input_ids)
-        allowed = np.zeros(scores.shape, bool)
-        allowed[:, self._columns] = grammar.allowed()[:, self.vocabulary.tokenizer.first_id :]
-        allowed[grammar.complete, 0] = True  # padding
-        return scores.clamp(min=-1e9).masked_fill(~torch.as_tensor(allowed, device=scores.device), -torch.inf)
+        first = self.vocabulary.tokenizer.first_id
+        own = np.pad(scores[:, self._columns].float().clamp(min=-1e9).cpu().numpy(), ((0, 0), (first, 0)))
+        own = np.where(grammar.allowed(), grammar.settle(own) if self.settle else own, -np.inf)
+        constrained = torch.full_like(scores, -torch.inf)
+        constrained[:, self._columns] = torch.as_tensor(own[:, first:]).to(scores)
+        constrained[torch.as_tensor(grammar.complete), 0] = 0  # padding
+        return constrained
 
     def is_complete(self, input_ids: Tensor, scores: Any = None, **_: Any) -> Tensor:
         """The stopping rule: (B,), true for the rows that spell a whole chunk."""
         return torch.tensor(self._follow(input_ids).complete, device=input_ids.device)
 
-    def decode(self, sequences: Tensor) -> np.ndarray[Any, Any]:
-        """What `generate` returned, prompts included, to chunks (B, H, D) in robot units."""
-        return self.vocabulary.decode(sequences[:, self._prompt_length :])
+    def decode(self, sequences: Tensor, *, state: ArrayLike | None = None) -> np.ndarray[Any, Any]:
+        """What `generate` returned, prompts included, to chunks (B, H, D) in robot units.
+
+        A relative tokenizer needs the `state` (B, S).
+        """
+        return self.vocabulary.decode(sequences[:, self._prompt_length :], state=state)
 
     def _restart(self) -> None:
         self._prompt_length = None

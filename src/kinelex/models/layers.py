@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -67,6 +68,11 @@ def time_features(time: Tensor) -> Tensor:
     """Noise levels (B,) from 0 to 1, as waves (B, 8)."""
     angles = time[:, None] * time.new_tensor([1.5, 3, 6, 12])
     return torch.cat([angles.sin(), angles.cos()], 1)
+
+
+def seeded_rng() -> np.random.Generator:
+    """A NumPy generator that follows PyTorch's seed, which differs between steps and between loader workers."""
+    return np.random.default_rng(int(torch.randint(1 << 62, ())))
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:

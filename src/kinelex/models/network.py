@@ -25,10 +25,10 @@ class Network(nn.Module):
     def forward(
         self, observation: Observation[Tensor], chunk: Tensor, mask: Tensor, tokens: Tokens | None = None
     ) -> Tensor:
-        """The loss on `chunk` (B, H, D) where `mask` is true; or on its `tokens`, where they are stored."""
+        """The loss on `chunk` (B, H, D) where `mask` is true; or on its `tokens`, where they are given."""
         context = self.perceive(observation)
         if tokens is not None:
-            return self.head.token_loss(context, tokens, mask)
+            return self.head.token_loss(context, chunk, mask, tokens)
         return self.head.loss(context, chunk, mask)
 
     def perceive(self, observation: Observation[Tensor]) -> Context:

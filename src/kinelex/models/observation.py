@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from kinelex.base.arrays import Array
 
-A = TypeVar("A")
-B = TypeVar("B")
-
 
 @dataclass(frozen=True, kw_only=True)
-class Observation(Generic[A]):
+class Observation[A]:
     """A batch. Along the time axis the present comes first, and then ever earlier moments."""
 
     state: A
@@ -39,7 +36,7 @@ class Observation(Generic[A]):
         names = ("state", "history_mask", "task", "committed", "committed_mask", "dim_mask")
         return {name: getattr(self, name) for name in names}
 
-    def map(self, convert: Callable[[A], B]) -> "Observation[B]":
+    def map[B](self, convert: Callable[[A], B]) -> Observation[B]:
         """The same, with `convert` applied to every array."""
         numbers: dict[str, Any] = {name: convert(values) for name, values in self.numbers().items()}
         images = [convert(pictures) for pictures in self.images]

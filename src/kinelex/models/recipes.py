@@ -1,7 +1,7 @@
 """The backbones and heads that a blueprint can name, and the recipes that pair them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from kinelex.models import heads
@@ -19,8 +19,12 @@ BuildHead = Callable[[Blueprint, Any, Any], Head]
 """Takes the blueprint, the fitted tokenizer if there is one, and the backbone."""
 
 
-def _softmax(b: Blueprint, tokenizer: Any, _: Any) -> Head:
-    return heads.TokenHead(b, tokenizer, heads.CausalDecoder(b, tokenizer))
+def _attention(b: Blueprint, tokenizer: Any, _: Any) -> Head:
+    return heads.TokenHead(b, tokenizer, heads.AttentionDecoder(b, tokenizer))
+
+
+def _running_sum(b: Blueprint, tokenizer: Any, _: Any) -> Head:
+    return heads.TokenHead(b, tokenizer, heads.RunningSumDecoder(b, tokenizer))
 
 
 def _flow(b: Blueprint, *_: Any) -> Head:
@@ -45,14 +49,16 @@ HEADS: dict[str, BuildHead] = {
     "squared": lambda b, *_: heads.RegressionHead(b, heads.Regressor(b), power=2),
     "l1": lambda b, *_: heads.RegressionHead(b, heads.Regressor(b), power=1),
     "act": lambda b, *_: heads.ACTHead(b),
-    "softmax": _softmax,
+    "attention": _attention,
+    "softmax": _running_sum,
     "parallel": lambda b, tokenizer, _: heads.TokenHead(b, tokenizer, heads.ParallelDecoder(b, tokenizer)),
     "codewords": lambda b, tokenizer, _: heads.CascadeHead(b, tokenizer),
     "mlp-diffusion": lambda b, *_: heads.DiffusionHead(b, heads.Denoiser(b)),
     "unet-diffusion": lambda b, *_: heads.DiffusionHead(b, TemporalUNet(b)),
     "flow": _flow,
     "median-flow": lambda b, *_: heads.MedianFlowHead(b, heads.Denoiser(b, carries_noise=False)),
-    "hybrid": lambda *parts: heads.HybridHead(_softmax(*parts), _flow(*parts)),
+    "attention-flow": lambda *parts: heads.HybridHead(_attention(*parts), _flow(*parts)),
+    "hybrid": lambda *parts: heads.HybridHead(_running_sum(*parts), _flow(*parts)),
     "next-token": _next_token,
     "placeholders": lambda b, _, language: heads.RegressionHead(b, LanguageRegressor(b, language), power=1),
     "expert": _expert,
@@ -72,11 +78,22 @@ class Recipe:
     """The pretrained model that reads the prompt. A recipe with one also reads the cameras."""
     chunked: bool = True
     """False if, with its default tokenizer, it predicts one step as published."""
+    _: KW_ONLY
+    rmse: float | None = None
+    """The precision to fit the tokenizer to, in half ranges."""
     history: int = 1
     image_history: bool = False
     width: int = 256
+    depth: int = 4
     batch_size: int = 256
     learning_rate: float = 2e-3
+    temperature: float = 1.0
+    muon: bool = False
+    """Train by Muon even without cameras."""
+
+
+def _writing(tokenizer: str) -> Recipe:
+    return Recipe("attention", tokenizer=tokenizer, width=96, depth=2, learning_rate=3e-3, muon=True)
 
 
 def _published(head: str, tokenizer: str | None = None, *, chunked: bool = True) -> Recipe:
@@ -87,16 +104,16 @@ RECIPES = {
     "regression": Recipe("squared"),
     "l1": Recipe("l1"),
     "act": Recipe("act", "tokens", history=0, width=128, batch_size=32, learning_rate=1e-3),
-    "bins": Recipe("softmax", tokenizer="bins"),
-    "fast": Recipe("softmax", tokenizer="fast"),
-    "tokens": Recipe("softmax", tokenizer="cascade"),
+    "bins": _writing("bins"),
+    "fast": _writing("fast"),
+    "tokens": _writing("cascade"),
     "parallel": Recipe("parallel", tokenizer="bins"),
-    "cascade": Recipe("codewords", tokenizer="cascade"),
+    "cascade": Recipe("codewords", tokenizer="cascade", rmse=0.02),
     "diffusion": Recipe("unet-diffusion", image_history=True, width=128, batch_size=64, learning_rate=1e-3),
     "diffusion-mlp": Recipe("mlp-diffusion"),
     "flow": Recipe("flow"),
-    "flow-l1": Recipe("median-flow"),
-    "hybrid": Recipe("hybrid", tokenizer="fast"),
+    "flow-l1": Recipe("median-flow", temperature=0.5),
+    "hybrid": Recipe("attention-flow", tokenizer="fast"),
     "rt1": Recipe("parallel", "film", "rt1", "text", chunked=False, history=0, batch_size=64, learning_rate=1e-3),
     "openvla": _published("next-token", "openvla", chunked=False),
     "oft": _published("placeholders"),

@@ -48,7 +48,7 @@ class VocabularyMap:
 
     @classmethod
     def appending(cls, tokenizer: Tokenizer, text_vocab_size: int) -> Self:
-        """After the text tokens. Then call `model.resize_token_embeddings(vocabulary.stop)`."""
+        """After the text tokens. `install` then makes room for them."""
         return cls(tokenizer, text_vocab_size)
 
     @property
@@ -74,12 +74,24 @@ class VocabularyMap:
     def holds(self, ids: Array) -> Array:
         return np.asarray((ids >= self.start) & (ids < self.stop))
 
-    def encode(self, chunks: Chunks | ArrayLike, *, max_tokens: int | None = None) -> list[list[int]]:
-        """Chunks (B, H, D) to rows of the model's ids."""
-        tokens = self.tokenizer.encode(chunks, max_tokens=max_tokens)
+    def install(self, model: Any) -> None:
+        """Give a Hugging Face model room for the action ids, and start their rows from the tokenizer's embeddings."""
+        if model.get_input_embeddings().num_embeddings < self.stop:
+            model.resize_token_embeddings(self.stop, mean_resizing=False)
+        first = self.tokenizer.first_id
+        ids = self.to_model(np.arange(first, self.tokenizer.vocab_size))
+        for layer in dict.fromkeys([model.get_input_embeddings().weight, model.get_output_embeddings().weight]):
+            weight = layer.detach()
+            if (rows := self.tokenizer.embeddings(weight.shape[1])) is not None:
+                text = weight[: self.start]
+                weight[ids] = text.mean(0) + text.std(0).mean() * weight.new_tensor(rows[first:])
+
+    def encode(self, chunks: Chunks | ArrayLike, **options: Any) -> list[list[int]]:
+        """Chunks (B, H, D) to rows of the model's ids. `options` are those of `Tokenizer.encode`."""
+        tokens = self.tokenizer.encode(chunks, **options)
         return Tokens(self.to_model(tokens.ids), tokens.lengths).tolist()
 
-    def decode(self, rows: Any) -> Array:
+    def decode(self, rows: Any, *, state: ArrayLike | None = None) -> Array:
         """Rows of generated ids to chunks (B, H, D). Padding after a row's last action id is dropped."""
         kept: list[Array] = []
         for row in map(np.array, rows.tolist() if hasattr(rows, "tolist") else rows):
@@ -88,7 +100,7 @@ class VocabularyMap:
                     f"Row {len(kept)} holds no action id, only {row[:8].tolist()}. Generate under ActionConstraint."
                 )
             kept.append(self.from_model(row[: actions[-1] + 1]))
-        return self.tokenizer.decode(kept)
+        return self.tokenizer.decode(kept, state=state)
 
     def require_free(self, prompt: Sequence[int]) -> None:
         """Refuse a prompt that uses a token which now means an action."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError
@@ -18,6 +19,9 @@ from kinelex.policy.policy import Policy
 from kinelex.policy.request import checked
 from kinelex.policy.store import EXPORT, POLICY, answers, require_same, save_policy
 from kinelex.policy.torch_backend import TorchBackend
+
+TRACED_POSITION = 4
+"""Tracing takes a length of 0 or 1 for fixed, so a cache is filled this far first."""
 
 
 class _Call(nn.Module):
@@ -55,10 +59,13 @@ def export_policy(policy: Policy, folder: PathLike) -> Policy:
 
     graphs = {"main": _graph(_Call(network, main), inputs)}
     if step is not None:
+        cache, previous = main(*inputs.values()), torch.zeros(2, dtype=torch.int64, device=device)
+        for position in torch.arange(TRACED_POSITION, device=device):
+            _, cache = step(cache, previous, position)
         state = {
-            "cache": main(*inputs.values()),
-            "previous": torch.zeros(2, dtype=torch.int64, device=device),
-            "position": torch.tensor(1, device=device),
+            "cache": cache.detach(),
+            "previous": previous,
+            "position": torch.tensor(TRACED_POSITION, device=device),
         }
         graphs["step"] = _graph(_Call(network, step), state)
     exported = Policy(policy.pipeline, b, policy.tokenizer, OnnxBackend(graphs, b, policy.tokenizer), policy.facts)
@@ -69,8 +76,11 @@ def export_policy(policy: Policy, folder: PathLike) -> Policy:
 
 
 def _graph(module: nn.Module, inputs: dict[str, Tensor]) -> Array:
-    """The serialised graph, for any batch size."""
-    shapes = tuple({0: torch.export.Dim.DYNAMIC} if tensor.ndim else None for tensor in inputs.values())
+    """The serialised graph, for any batch size and any length of cache."""
+    free = {name: {0: Dim.DYNAMIC} if tensor.ndim else {} for name, tensor in inputs.items()}
+    if "cache" in free:
+        free["cache"][1] = Dim.AUTO
+    shapes = tuple(axes or None for axes in free.values())
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(

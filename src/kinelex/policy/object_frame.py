@@ -51,7 +51,7 @@ class ObjectFrame(Transform):
         if scene.one_goal and window.outcome is not None:
             goals = window.outcome[:, list(scene.pose)]
             mask = np.ones_like(mask)  # train on padding too: at the goal, holding the last target is correct
-        sides = np.ones(count)
+        sides: Array = np.ones(count)
         if scene.symmetric and window.rng is not None:
             sides = window.rng.choice([-1.0, 1.0], count)
         actions = _turned(window.actions, -window.origin[:, scene.pose[2], None])

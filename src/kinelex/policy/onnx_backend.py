@@ -22,7 +22,7 @@ class OnnxBackend:
     def __init__(self, graphs: Tree, blueprint: Blueprint, tokenizer: Tokenizer | None) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 0 if blueprint.pretrained else 1  # a small network is fastest on one thread
-        self.graphs, self.tokenizer, self.temperature = graphs, tokenizer, max(blueprint.temperature, 1e-6)
+        self.graphs, self.tokenizer, self.temperature = graphs, tokenizer, blueprint.temperature
         self._sessions = {
             name: onnxruntime.InferenceSession(graph.tobytes(), options, ["CPUExecutionProvider"])
             for name, graph in graphs.items()
@@ -44,9 +44,9 @@ class OnnxBackend:
         def logits(previous: Array, position: int) -> Array:
             nonlocal output
             scores, output = self._run("step", cache=output, previous=previous, position=np.array(position, np.int64))
-            return scores / self.temperature
+            return scores
 
-        return self.tokenizer.sample(logits, noise)
+        return self.tokenizer.sample(logits, noise, self.temperature)
 
     def tune_threads(self) -> None:
         """Each session has its own, set when it was made."""

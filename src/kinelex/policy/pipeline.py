@@ -1,15 +1,15 @@
 """Everything between robot units and the network, for training and serving alike."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from kinelex.actions import ActionSpace
 from kinelex.base.arrays import Array
-from kinelex.base.storage import Tree
+from kinelex.base.storage import Tree, fields_of
 from kinelex.guard import Guard
 from kinelex.models.observation import Observation
 from kinelex.policy.object_frame import ObjectFrame
@@ -25,7 +25,6 @@ from kinelex.policy.transforms import (
     Window,
 )
 
-T = TypeVar("T", bound=Transform)
 TRANSFORMS: dict[str, type[Transform]] = {
     kind.kind: kind for kind in (Park, Respell, Relative, ObjectFrame, NormalizeStates, Motion, NormalizeActions, Pad)
 }
@@ -59,6 +58,8 @@ class Slot(NamedTuple):
     prompts: int
     """The room for known prompts."""
     dims: int
+    horizon: int | None = None
+    """The longest robot's, where they differ."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,11 +88,16 @@ class Pipeline:
         return len(self.space) if self.slot is None else self.slot.dims
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """Of the network's chunks and noise: larger than the robot's, in a mixture with a longer or wider one."""
+        return (self.slot and self.slot.horizon) or self.horizon, self.width
+
+    @property
     def max_committed(self) -> int:
         """The most steps, already on their way to the robot, that a new chunk can be made to continue."""
         return self.horizon // 2
 
-    def find(self, kind: type[T]) -> T:
+    def find[T: Transform](self, kind: type[T]) -> T:
         """The transform of that kind."""
         return next(transform for transform in self.transforms if isinstance(transform, kind))
 
@@ -108,7 +114,7 @@ class Pipeline:
 
     def to_robot(self, outputs: Array, origin: Array) -> Array:
         """A network's chunks (B, H, D) as valid actions. A dimension that never moved in training stays put."""
-        chunks = np.where(self.low == self.high, self.low, outputs[..., : len(self.space)])
+        chunks = np.where(self.low == self.high, self.low, outputs[:, : self.horizon, : len(self.space)])
         for transform in reversed(self.transforms):
             chunks = transform.invert(chunks, origin)
         return self.space.project(chunks)
@@ -125,8 +131,9 @@ class Pipeline:
         """
         count = len(window.states)
         known = np.arange(1 + self.history.steps) <= remembered[:, None]
-        held = np.arange(self.max_committed) < committed[:, None]
-        steps = np.zeros((count, self.max_committed, self.width), np.float32)
+        room = self.shape[0] // 2
+        held = np.arange(room) < committed[:, None]
+        steps = np.zeros((count, room, self.width), np.float32)
         given = min(window.actions.shape[1], self.max_committed)
         steps[:, :given] = window.actions[:, :given] * held[:, :given, None]
         task = np.array(prompts)[:, None] == np.array(self.prompts) if self.prompts else np.zeros((count, 0))
@@ -148,8 +155,7 @@ class Pipeline:
 
     def state(self) -> Tree:
         """Cameras go as a list, since a name may hold a slash."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return own | {
+        return fields_of(self) | {
             "space": msgspec.to_builtins(self.space),
             "guard": self.guard.state(),
             "cameras": list(self.cameras.items()),
@@ -172,5 +178,5 @@ class Pipeline:
 
 
 def _saved(transform: Transform) -> Tree:
-    own = {field.name: getattr(transform, field.name) for field in fields(transform) if field.name != "space"}
+    own = {name: value for name, value in fields_of(transform).items() if name != "space"}
     return {"kind": transform.kind, **own}

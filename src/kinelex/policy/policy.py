@@ -80,7 +80,7 @@ class Policy:
             "cameras": list(p.cameras),
             "history": p.history._asdict(),
             "prompts": p.prompts,
-            "noise_shape": [p.horizon, p.width],
+            "noise_shape": list(p.shape),
             "guard": p.guard.describe(),
             "split": msgspec.to_builtins(self.facts.split),
         }
@@ -138,7 +138,7 @@ class Policy:
         """For each request what `infer` returns, or the reason that there is no chunk."""
         outputs, states = self.sample(requests)
         began = time.perf_counter()
-        outputs = outputs[..., : len(self.space)]
+        outputs = outputs[:, : self.pipeline.horizon, : len(self.space)]
         sound: Any = ((outputs >= self._least) & (outputs <= self._most)).all((1, 2))
         usable = outputs if sound.all() else np.where(sound[:, None, None], outputs, self.pipeline.high)
         chunks = self.pipeline.to_robot(usable, states)

@@ -38,7 +38,7 @@ class Request(NamedTuple):
 
 def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.Generator) -> Request:
     """See `Policy.infer` for what an observation holds."""
-    horizon, dims = pipeline.horizon, len(pipeline.space)
+    dims = len(pipeline.space)
     moments = _moments(observation, pipeline)
     states = np.zeros((1 + pipeline.history.steps, len(pipeline.state_names)))
     for i, moment in enumerate(moments if pipeline.state_names else ()):
@@ -58,12 +58,11 @@ def checked(pipeline: Pipeline, observation: Mapping[str, Any], rng: np.random.G
             (require_count(steps, "The number of committed steps", 0, pipeline.max_committed), dims),
         )
     if observation.get("noise") is not None:
-        noise = _numbers(observation, "noise", (horizon, pipeline.width)).ravel()
+        noise = _numbers(observation, "noise", pipeline.shape).ravel()
     else:
         seed = observation.get("seed")
-        noise = (rng if seed is None else np.random.default_rng(require_count(seed, "The seed", 0))).standard_normal(
-            horizon * pipeline.width
-        )
+        source = rng if seed is None else np.random.default_rng(require_count(seed, "The seed", 0))
+        noise = source.standard_normal(pipeline.shape).ravel()
     previous = None
     if observation.get("previous") is not None:
         previous = as_floats(observation["previous"], "previous").astype(np.float64)

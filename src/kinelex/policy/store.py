@@ -24,7 +24,7 @@ CHECK_TOLERANCE = 2e-3
 
 def save_policy(policy: Policy, folder: PathLike, form: Format = POLICY) -> None:
     """Write one file with the whole pipeline. Another that was there is kept as `*.previous.safetensors`."""
-    noise = np.random.default_rng(0).standard_normal((CHECKS, policy.pipeline.horizon, policy.pipeline.width))
+    noise = np.random.default_rng(0).standard_normal((CHECKS, *policy.pipeline.shape))
     tree = {
         "pipeline": policy.pipeline.state(),
         "blueprint": msgspec.to_builtins(policy.blueprint),

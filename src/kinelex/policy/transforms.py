@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from kinelex.actions import ActionSpace, ChunkRelative, PadDims, Unwrap
+from kinelex.actions import ActionSpace, ChunkRelative, Unwrap
 from kinelex.base.arrays import Array
 from kinelex.base.storage import Tree
 from kinelex.guard.envelope import positions
@@ -164,15 +164,15 @@ class NormalizeActions(Transform):
 
 @dataclass(frozen=True, eq=False)
 class Pad(Transform):
-    """Zeros after a robot's own states and actions, in a network that it shares with wider ones."""
+    """Zeros after a robot's own states and actions, in a network that it shares with wider or longer ones."""
 
     kind = "pad"
     state_width: int
     dims: int
+    steps: int = 0
+    """Masked steps to add to a chunk."""
 
     def apply(self, window: Window) -> Window:
         states = np.pad(window.states, ((0, 0), (0, 0), (0, self.state_width - window.states.shape[2])))
-        return replace(window, states=states, actions=PadDims(len(self.space), self.dims).apply(window.actions))
-
-    def invert(self, actions: Array, origin: Array) -> Array:
-        return actions[..., : len(self.space)]
+        actions = np.pad(window.actions, ((0, 0), (0, self.steps), (0, self.dims - len(self.space))))
+        return replace(window, states=states, actions=actions, mask=np.pad(window.mask, ((0, 0), (0, self.steps))))

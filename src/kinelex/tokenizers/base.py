@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 import numpy as np
@@ -15,14 +15,14 @@ from numpy.typing import ArrayLike
 from kinelex.actions import ActionSpace, Chunks, Normalizer, Unwrap
 from kinelex.base.arrays import Array, as_floats, first_not_finite, spell
 from kinelex.base.errors import DecodeError, KinelexError, PrecisionError, require_count
-from kinelex.base.storage import Format, PathLike, Tree
+from kinelex.base.storage import Format, PathLike, Tree, fields_of
+from kinelex.tokenizers.anchors import Anchors
 from kinelex.tokenizers.grammar import FixedGrammar, Grammar
 from kinelex.tokenizers.precision import Precision
 from kinelex.tokenizers.tokens import Tokens
 
-T = TypeVar("T")
-FORMAT = Format("tokenizer", migrations=[lambda tree: tree])
-"""Version 2 adds the fields `spelling` and FAST's `bounds`. Without them a tokenizer acts as version 1 did."""
+FORMAT = Format("tokenizer", migrations=[lambda tree: tree] * 2)
+"""Later versions only add fields and forms. Without them a tokenizer acts as version 1 did."""
 BLOCK_VALUES = 1 << 17
 """Chunks are processed in blocks of about this many values, which stay in the processor's cache."""
 
@@ -52,7 +52,7 @@ class Request:
             "tolerance": tolerance,
         }
 
-    def require_met(self, tokenizer: "Tokenizer") -> None:
+    def require_met(self, tokenizer: Tokenizer) -> None:
         """Refuse a tokenizer with a fixed rule if it misses the precision, here or at the data's extremes."""
         if self.precision is not None:
             extremes = np.stack([self.low, self.high])[:, None].repeat(tokenizer.horizon, 1)
@@ -75,6 +75,8 @@ class Tokenizer(ABC):
 
     It says what stays fixed when the data changes: the number of tokens, or the quantisation step.
     """
+    universal: ClassVar[bool] = False
+    """Whether an id means the same on every robot, so that robots share a model but not a fit."""
     horizon: int
     space: ActionSpace
     normalizer: Normalizer
@@ -83,11 +85,20 @@ class Tokenizer(ABC):
     """(D,): if set, `encode` raises rather than give ids that decode further from the chunk than this."""
     spelling: Tree | None = None
     """The fitted fields of `unwrap`, where the space has angles or rotations."""
+    fps: float | None = None
+    """The rate of the data that it was fitted to, where that is known."""
+    relative: Tree | None = None
+    """The fields of `anchors`, if it codes actions relative to the state."""
 
     @classmethod
     @abstractmethod
-    def fit(cls, request: Request) -> Self:
+    def fit(cls, request: Request) -> Tokenizer:
         """Fit to the request's chunks. A subclass's own options are further keyword arguments."""
+
+    @classmethod
+    def restore(cls, fields: Tree) -> Tokenizer:
+        """From its saved fields."""
+        return cls(**fields)
 
     @classmethod
     def sweep(cls, horizon: int) -> list[dict[str, Any]]:
@@ -108,6 +119,10 @@ class Tokenizer(ABC):
     def encode_normalized(self, chunks: Array) -> Tokens:
         """Encode finite, normalised chunks (B, H, D)."""
 
+    def encode_dithered(self, chunks: Array, rng: np.random.Generator) -> Tokens:
+        """`encode_normalized`, but drawn from the nearby spellings, if the tokenizer has several."""
+        return self.encode_normalized(chunks)
+
     @abstractmethod
     def decode_normalized(self, tokens: Tokens) -> Array:
         """Decode ids from the vocabulary to normalised chunks (B, H, D), with NaN for rows that spell none."""
@@ -120,6 +135,10 @@ class Tokenizer(ABC):
     def unwrap(self) -> Unwrap | None:
         """Gives equal poses equal ids, and decodes them into the range that the data used."""
         return None if self.spelling is None else Unwrap(self.space, **self.spelling)
+
+    @cached_property
+    def anchors(self) -> Anchors | None:
+        return None if self.relative is None else Anchors(self.space, **self.relative)
 
     @property
     def first_id(self) -> int:
@@ -139,45 +158,83 @@ class Tokenizer(ABC):
         """The grammar of `batch` empty sequences."""
         return FixedGrammar(batch, self.vocab_size, np.full(self.length or 0, self.vocab_size), self.first_id)
 
-    def sample(self, logits: Callable[[Array, int], Array], noise: Array) -> Array:
-        """Chunks (B, H, D) drawn under the grammar, from standard normal `noise` (B, N).
+    def embeddings(self, width: int) -> Array | None:
+        """Rows (vocab_size, width) of mean square 1, alike for ids that mean alike; `None` if ids have no geometry."""
+        if not self.stepwise:
+            return None
+        waves = np.arange(1, require_count(width, "width") + 1)
+        rows = np.cos(np.pi * np.linspace(0, 1, self.vocab_size - self.first_id)[:, None] * waves) / waves**0.5
+        return np.pad(rows / np.sqrt(np.mean(rows**2)), ((self.first_id, 0), (0, 0))).astype(np.float32)
+
+    def reshaped(self, horizon: int, dims: int) -> Tokenizer:
+        """The same vocabulary for normalised chunks of another shape, if it serves any."""
+        raise KinelexError(
+            f"This tokenizer takes chunks of shape ({self.horizon}, {self.dims}), not ({horizon}, {dims}). "
+            "Fit one for them."
+        )
+
+    def sample(self, logits: Callable[[Array, int], Array], noise: Array, temperature: float = 1.0) -> Array:
+        """Chunks (B, H, D) to act on, drawn under the grammar from standard normal `noise` (B, N).
 
         `logits` takes the previous ids (B,) and the position, and scores the next. Both count ids from `first_id`.
         """
         from scipy.special import ndtr
 
+        grammar = self.grammar(len(noise))
+
         def scores(tokens: Tokens) -> Array:
             position = tokens.ids.shape[1]
             previous = (tokens.ids[:, -1] - self.first_id).clip(0) if position else np.zeros(len(noise), np.int64)
             own = logits(previous, position)
-            return np.pad(own, ((0, 0), (self.first_id, 0))) if self.first_id else own
+            whole = np.pad(own, ((0, 0), (self.first_id, 0))) if self.first_id else own
+            return grammar.settle(whole) / max(temperature, 1e-6)
 
-        return self.decode(self.grammar(len(noise)).sample(scores, ndtr(noise.astype(np.float64))))
+        return self.decode(grammar.sample(scores, ndtr(noise.astype(np.float64))))
 
     def explain(self, ids: list[int]) -> str:
         """Why `ids` spell no chunk."""
         return f"expected {self.length} ids that the grammar allows, but got {len(ids)}"
 
-    def encode(self, chunks: Chunks | ArrayLike, *, max_tokens: int | None = None) -> Tokens:
+    def encode(
+        self,
+        chunks: Chunks | ArrayLike,
+        *,
+        state: ArrayLike | None = None,
+        rng: np.random.Generator | None = None,
+        max_tokens: int | None = None,
+    ) -> Tokens:
         """Ids for chunks (B, H, D), or for one chunk (H, D) as a batch of one.
 
-        A sequence longer than `max_tokens` raises, unless the tokenizer can shorten it and still decode.
+        Args:
+            state: (B, S), the state at each chunk's start. Only a relative tokenizer reads it.
+            rng: For training: gives a nearby valid spelling each time, in place of the nearest.
+            max_tokens: A longer sequence raises, unless the tokenizer can shorten it and still decode.
         """
         batch = chunks if isinstance(chunks, Chunks) else as_floats(chunks, "Chunks")
         shape = batch.shape
         if len(shape) not in (2, 3) or shape[-2:] != (self.horizon, self.dims):
             raise KinelexError(f"This tokenizer takes chunks of shape (B, {self.horizon}, {self.dims}), not {shape}.")
         rows = batch if len(shape) == 3 else batch[None]
-        parts = self._in_blocks(len(rows), lambda block: self._encode_block(np.asarray(rows[block]), block.start))
+        states = self._states(state, len(rows))
+        seed = None if rng is None else int(rng.integers(1 << 62))
+
+        def encode_block(block: slice) -> Tokens:
+            own_rng = None if seed is None else np.random.default_rng([seed, block.start])
+            return self._encode_block(np.asarray(rows[block]), states[block], own_rng, block.start)
+
+        parts = self._in_blocks(len(rows), encode_block)
         tokens = parts[0] if len(parts) == 1 else Tokens.join(parts)
         if max_tokens is None or tokens.ids.shape[1] <= require_count(max_tokens, "max_tokens"):
             return tokens
         return self._shorten(tokens, max_tokens)
 
-    def decode(self, tokens: Any) -> Array:
-        """Chunks (B, H, D) in robot units, from `Tokens` or a list of id lists. Malformed ids raise."""
+    def decode(self, tokens: Any, *, state: ArrayLike | None = None) -> Array:
+        """Chunks (B, H, D) in robot units, from `Tokens` or a list of id lists. Malformed ids raise.
+
+        A relative tokenizer needs the `state` (B, S) at each chunk's start.
+        """
         batch = Tokens.of(tokens)
-        chunks, valid = self.try_decode(batch)
+        chunks, valid = self.try_decode(batch, state=state)
         if not valid.all():
             row = int(valid.argmin())
             raise DecodeError(
@@ -186,7 +243,7 @@ class Tokenizer(ABC):
             )
         return chunks
 
-    def try_decode(self, tokens: Any) -> tuple[Array, Array]:
+    def try_decode(self, tokens: Any, *, state: ArrayLike | None = None) -> tuple[Array, Array]:
         """Chunks (B, H, D) and which of them are valid, (B,). Malformed rows are NaN; foreign ids still raise."""
         batch = Tokens.of(tokens)
         if len(batch) <= self._block_rows:
@@ -196,10 +253,16 @@ class Tokenizer(ABC):
             self._in_blocks(
                 len(batch), lambda rows: np.copyto(chunks[rows], self._decode_block(batch.take(rows), rows.start))
             )
-        return chunks, ~np.isnan(chunks[:, 0, 0])
+        valid = ~np.isnan(chunks[:, 0, 0])
+        if self.anchors is not None:
+            chunks[valid] = self.anchors.targets(chunks[valid], self._states(state, len(batch))[valid])
+        return chunks, valid
 
     def errors(self, chunks: Array) -> Array:
-        """Decoded minus original, (B, H, D), in robot units, whether or not it keeps to `tolerance`."""
+        """Decoded minus original, (B, H, D), in robot units, whether or not it keeps to `tolerance`.
+
+        A relative tokenizer takes offsets from the state here.
+        """
         return self._errors(self.encode_normalized(self._normalize(chunks)), chunks, 0)
 
     def save(self, folder: PathLike) -> None:
@@ -208,7 +271,7 @@ class Tokenizer(ABC):
 
     def state(self) -> Tree:
         """Everything that `restore_tokenizer` needs, as plain data."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        own = fields_of(self)
         unset = [field.name for field in fields(self) if field.default is None and own[field.name] is None]
         for name in set(unset) - {"tolerance"}:  # so that a tokenizer of version 1 keeps its fingerprint
             del own[name]
@@ -225,7 +288,10 @@ class Tokenizer(ABC):
             f"{lengths.p99:g} and the largest {lengths.max}. Raise the budget, fit more coarsely, or use cascade."
         )
 
-    def _encode_block(self, chunks: Array, first: int) -> Tokens:
+    def _states(self, state: ArrayLike | None, count: int) -> Array:
+        return np.zeros((count, 0)) if self.anchors is None else self.anchors.checked(state, count)
+
+    def _encode_block(self, chunks: Array, states: Array, rng: np.random.Generator | None, first: int) -> Tokens:
         if (index := first_not_finite(chunks)) is not None:
             raise KinelexError(
                 f"Chunk {first + index[0]} is {spell(chunks[index])} at step {index[1]} of "
@@ -233,7 +299,10 @@ class Tokenizer(ABC):
             )
         if self._projects:
             self._require_switched(chunks, first)
-        tokens = self.encode_normalized(self._normalize(chunks))
+        if self.anchors is not None:
+            chunks = self.anchors.offsets(chunks, states)
+        normalized = self._normalize(chunks)
+        tokens = self.encode_normalized(normalized) if rng is None else self.encode_dithered(normalized, rng)
         if self.tolerance is not None:
             errors = abs(self._errors(tokens, chunks, first))
             if (beyond := errors > self.tolerance * (1 + 1e-9)).any():
@@ -287,7 +356,7 @@ class Tokenizer(ABC):
             chunks = self.unwrap.each(chunks) if self.stepwise else self.unwrap.apply(chunks)
         return self.normalizer.apply(chunks) if self._scaled else chunks
 
-    def _in_blocks(self, count: int, work: Callable[[slice], T]) -> list[T]:
+    def _in_blocks[T](self, count: int, work: Callable[[slice], T]) -> list[T]:
         blocks = [slice(start, start + self._block_rows) for start in range(0, max(count, 1), self._block_rows)]
         if len(blocks) < 2 or (threads := thread_count()) == 1:
             return [work(block) for block in blocks]

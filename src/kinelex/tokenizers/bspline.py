@@ -31,14 +31,14 @@ class BSpline(Tokenizer):
         return [{"control_points": count} for count in sorted(counts)]
 
     @classmethod
-    def fit(cls, request: Request, *, control_points: int | None = None, degree: int = 3) -> "BSpline":
+    def fit(cls, request: Request, *, control_points: int | None = None, degree: int = 3) -> BSpline:
         """By default there is a control point for every fourth step; for a precision, the fewest that meet it."""
         horizon, precision, normalizer = request.chunks.shape[1], request.precision, request.normalizer
         require_count(degree, "degree", 0, 7)
         normalized = normalizer.apply(request.chunks)
         least, most = normalizer.apply(request.low), normalizer.apply(request.high)
 
-        def build(points: int, size: int) -> "BSpline":
+        def build(points: int, size: int) -> BSpline:
             basis = spline_basis(horizon, points, degree)
             solver = np.linalg.pinv(basis)
             controls = solver @ normalized

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar, cast
+from typing import cast
 
 import numba
 from numba.extending import register_jitable
 
-F = TypeVar("F", bound=Callable[..., object])
 _SETTINGS = {"error_model": "numpy", "_nrt": False}  # without reference counts, calls between kernels cost nothing
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., object]](function: F) -> F:
     """Compile a loop that Python calls, on first use, and keep the machine code on disk where a folder is writable."""
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_SETTINGS)(function)
     with suppress(RuntimeError):  # Numba found nowhere to write, so each process compiles for itself
@@ -19,6 +18,6 @@ def kernel(function: F) -> F:
     return cast(F, compiled)
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., object]](function: F) -> F:
     """Mark a function that only kernels call."""
     return cast(F, register_jitable(forceinline=True, no_cfunc_wrapper=True, **_SETTINGS)(function))

@@ -31,6 +31,10 @@ class Grammar(ABC):
         """(B, vocab_size), true for the ids that may come next. A complete row allows none."""
         return np.asarray(self._allowed() & ~self.complete[:, None])
 
+    def settle(self, logits: Array) -> Array:
+        """The logits (B, vocab_size) to act on. Where ids have a geometry, these favour the centre of each mode."""
+        return logits
+
     def push(self, ids: ArrayLike) -> None:
         """Append one id to each row, (B,). Complete rows ignore theirs."""
         allowed, column = self.allowed(), np.where(self.complete, PAD, ids)

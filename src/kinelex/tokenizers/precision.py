@@ -29,7 +29,7 @@ class Precision:
     @classmethod
     def parse(
         cls, tolerance: ArrayLike | None, rmse: ArrayLike | None, space: ActionSpace, frames: Array
-    ) -> "Precision | None":
+    ) -> Precision | None:
         if tolerance is not None and rmse is not None:
             raise KinelexError(f"Got tolerance={tolerance!r} and rmse={rmse!r}. Give only one of them.")
         if (given := rmse if tolerance is None else tolerance) is None:

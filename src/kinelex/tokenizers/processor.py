@@ -1,14 +1,12 @@
 """The published FAST processor's interface, over `fast` or `cascade`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinelex.actions import ActionSpace, Normalizer
 from kinelex.base.arrays import Array, as_floats
 from kinelex.base.errors import KinelexError
 from kinelex.base.storage import PathLike, read_json
@@ -16,7 +14,7 @@ from kinelex.tokenizers.base import FORMAT, Tokenizer
 from kinelex.tokenizers.fast import Fast
 from kinelex.tokenizers.fast.published import save_published
 from kinelex.tokenizers.fast.tokenizer import DEFAULT_SCALE
-from kinelex.tokenizers.registry import fit_tokenizer, load_tokenizer
+from kinelex.tokenizers.registry import UNFITTED, fit_tokenizer, load_tokenizer
 
 
 class ActionProcessor:
@@ -33,7 +31,9 @@ class ActionProcessor:
 
     @classmethod
     def from_pretrained(cls, name: PathLike, **_: Any) -> Self:
-        """Load a Kinelex tokenizer or a published FAST folder, from disk or by Hub name. No code in it is run."""
+        """Load "cascade+", or a Kinelex or published FAST folder from disk or the Hub. No code in it is run."""
+        if name == UNFITTED:
+            return cls(load_tokenizer(name, horizon=1, dims=1), shape_known=False)
         folder = Path(name)
         if not folder.exists():
             from huggingface_hub import snapshot_download
@@ -63,7 +63,7 @@ class ActionProcessor:
         action_dim: int | None = None,
         tokenizer: str = "fast",
     ) -> Self:
-        """Fit on normalised chunks. `cascade` gets the RMS error that FAST has at `scale`.
+        """Fit on normalised chunks. Only `fast` has a `scale`.
 
         Where the chunks differ in length, it fits on those of `time_horizon`, or else of the commonest length.
         """
@@ -75,13 +75,12 @@ class ActionProcessor:
                 f"action_data holds no chunk of shape ({horizon}, {action_dim or 'dims'}). "
                 "Check time_horizon and action_dim."
             )
+        if tokenizer != "fast":
+            return cls(fit_tokenizer(tokenizer, chunks, vocab_size=vocab_size, normalize="none"))
         fast = fit_tokenizer("fast", chunks, vocab_size=vocab_size, normalize="none", scale=scale)
-        if tokenizer == "fast":
-            processor = cls(fast, shape_known=False)
-            processor.time_horizon, processor.action_dim, processor._called = time_horizon, action_dim, True
-            return processor
-        rmse = max(float(np.sqrt(np.mean(fast.errors(np.array(chunks[:: len(chunks) // 5000 + 1])) ** 2))), 1e-4)
-        return cls(fit_tokenizer(tokenizer, chunks, vocab_size=vocab_size, normalize="none", rmse=rmse))
+        processor = cls(fast, shape_known=False)
+        processor.time_horizon, processor.action_dim, processor._called = time_horizon, action_dim, True
+        return processor
 
     @property
     def vocab_size(self) -> int:
@@ -112,21 +111,6 @@ class ActionProcessor:
             self.tokenizer.save(save_directory)
 
     def _shaped(self, horizon: int, dims: int) -> Tokenizer:
-        """FAST's vocabulary serves any shape."""
-        base = self.tokenizer
         if (horizon, dims) != (self._latest.horizon, self._latest.dims):
-            if not isinstance(base, Fast) or not base.normalizer.is_identity or base.tolerance is not None:
-                raise KinelexError(
-                    f"This tokenizer takes chunks of shape ({base.horizon}, {base.dims}), not ({horizon}, "
-                    f"{dims}). Fit one for them."
-                )
-            self._latest = replace(
-                base,
-                horizon=horizon,
-                space=ActionSpace.named(dims),
-                normalizer=Normalizer.identity(dims),
-                bounds=None,
-                spelling=None,
-            )
-            vars(self._latest)["vocabulary"] = base.vocabulary
+            self._latest = self.tokenizer.reshaped(horizon, dims)
         return self._latest

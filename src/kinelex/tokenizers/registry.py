@@ -3,7 +3,7 @@
 import inspect
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -23,16 +23,18 @@ from kinelex.tokenizers.precision import Precision
 from kinelex.tokenizers.rt1 import RT1
 from kinelex.tokenizers.shared import Shared
 
-T = TypeVar("T", bound=type[Tokenizer])
 TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Bins, RT1, OpenVLA, Fast, BSpline, Cascade)}
+UNFITTED = "cascade+"
+"""What `load_tokenizer` calls the cascade that serves any robot without a fit."""
 MOST_VOCABULARY = 1 << 20
 MOST_HORIZON = 2000
+MOST_UNFITTED_DIMS = 256
 SAMPLE_VALUES = 12_000_000
 SAMPLE_CHUNKS = 50_000
 """A fit sees every frame's range, but at most this many values and chunks, evenly spread."""
 
 
-def register_tokenizer(kind: T) -> T:
+def register_tokenizer[T: type[Tokenizer]](kind: T) -> T:
     """Class decorator: makes a `Tokenizer` subclass known by its `name`, to `fit_tokenizer` and `compare`."""
     TOKENIZERS[kind.name] = kind
     return kind
@@ -98,11 +100,18 @@ def fit_tokenizer(
 def load_tokenizer(
     folder: PathLike, *, horizon: int | None = None, dims: int | None = None, normalize: Normalizer | None = None
 ) -> Tokenizer:
-    """Load what `Tokenizer.save` wrote, or a published FAST folder. No code in the folder is run.
+    """Load what `Tokenizer.save` wrote, a published FAST folder, or "cascade+", which needs no fit. No code is run.
 
-    A published folder takes chunks of `horizon` x `dims` that are normalised already, unless you give `normalize`.
+    The last two take chunks of `horizon` x `dims` that are normalised already, unless you give `normalize`.
     """
-    if not FORMAT.path(folder).exists() and (Path(folder) / "processor_config.json").exists():
+    if folder == UNFITTED:
+        if dims is None and normalize is not None:
+            dims = len(normalize.scale)
+        if horizon is None or dims is None:
+            raise KinelexError(f"{UNFITTED} serves any shape of chunk. Give horizon=, and dims= or normalize=.")
+        horizon = require_count(horizon, "horizon", most=MOST_HORIZON)
+        return Cascade.unfitted(horizon, require_count(dims, "dims", most=MOST_UNFITTED_DIMS), normalize)
+    if serves_any_shape(folder):
         return load_published(Path(folder), horizon, dims, normalize)
     with reading(FORMAT.path(folder)):
         tokenizer = restore_tokenizer(FORMAT.load(folder))
@@ -114,12 +123,17 @@ def load_tokenizer(
     return tokenizer
 
 
+def serves_any_shape(folder: PathLike) -> bool:
+    """Whether `load_tokenizer` finds a vocabulary there that was not fitted to one robot."""
+    published = not FORMAT.path(folder).exists() and Path(folder, "processor_config.json").exists()
+    return published or folder == UNFITTED
+
+
 def restore_tokenizer(state: Tree) -> Tokenizer:
     """The inverse of `Tokenizer.state`."""
     fields: Tree = state | {
         "space": msgspec.convert(state["space"], ActionSpace),
         "normalizer": Normalizer(**state["normalizer"]),
     }
-    return lookup(
-        "tokenizer (register your own before loading it)", fields.pop("name"), TOKENIZERS | {Shared.name: Shared}
-    )(**fields)
+    kinds = TOKENIZERS | {Shared.name: Shared}
+    return lookup("tokenizer (register your own before loading it)", fields.pop("name"), kinds).restore(fields)

@@ -44,12 +44,12 @@ class TokenWriter:
             self.folder.write(TOKENIZER, FORMAT.dumps(self.tokenizer.state()))
             self._declare(None)
 
-    def write(self, name: str, episodes: Array, frames: Array, chunks: Any) -> int:
-        """Encode `chunks` into the part `name`, and return its number of rows."""
+    def write(self, name: str, episodes: Array, frames: Array, chunks: Any, states: Array | None) -> int:
+        """Encode `chunks`, from `states` if need be, into the part `name`, and return its number of rows."""
         source = hashlib.sha256(
             np.ascontiguousarray(chunks.actions[chunks.starts[0] : chunks.starts[-1] + chunks.horizon]).data
         )
-        source.update(episodes.tobytes() + frames.tobytes())
+        source.update(episodes.tobytes() + frames.tobytes() + (b"" if states is None else states.tobytes()))
         stamp = {b"kinelex.tokenizer": self.identity.encode(), b"kinelex.source": source.hexdigest().encode()}
         if self.folder.has(name):
             with reading(name), self.folder.open(name) as file:
@@ -58,7 +58,7 @@ class TokenWriter:
                         f"{name} in {self.folder.shown} was made from other data. Choose another --out, or delete it."
                     )
             return len(chunks)
-        tokens, content = self.tokenizer.encode(chunks), pa.BufferOutputStream()
+        tokens, content = self.tokenizer.encode(chunks, state=states), pa.BufferOutputStream()
         ids = pa.ListArray.from_arrays(
             np.append(0, tokens.lengths.cumsum()).astype(np.int32), tokens.ids[tokens.mask].astype(np.int32)
         )

@@ -49,7 +49,7 @@ class Tokens:
         return cls(ids, lengths)
 
     @classmethod
-    def of(cls, rows: Any) -> "Tokens":
+    def of(cls, rows: Any) -> Tokens:
         """From `Tokens`, a padded array (B, L), a list of id lists, or one row of ids."""
         if isinstance(rows, Tokens):
             return rows
@@ -64,7 +64,7 @@ class Tokens:
             raise DecodeError(f"Ids must be rows of whole numbers, such as [[3, 14], [15]]: {error}") from error
 
     @classmethod
-    def join(cls, parts: Sequence["Tokens"]) -> "Tokens":
+    def join(cls, parts: Sequence[Tokens]) -> Tokens:
         """Several batches as one."""
         lengths = np.concatenate([part.lengths for part in parts])
         ids, row = np.full((len(lengths), lengths.max(initial=0)), PAD), 0
@@ -78,11 +78,11 @@ class Tokens:
         """(B, L), false on padding."""
         return np.asarray(np.arange(self.ids.shape[1]) < self.lengths[:, None])
 
-    def take(self, rows: slice | Array) -> "Tokens":
+    def take(self, rows: slice | Array) -> Tokens:
         """The sequences at `rows`."""
         return Tokens(self.ids[rows], self.lengths[rows])
 
-    def prefix(self, length: int) -> "Tokens":
+    def prefix(self, length: int) -> Tokens:
         """At most the first `length` ids of each row."""
         return Tokens(self.ids[:, :length], np.minimum(self.lengths, length), self.clipped)
 

@@ -29,7 +29,7 @@ class Step(NamedTuple):
     mask: Tensor
     tokens: Tokens | None
 
-    def to(self, device: torch.device) -> "Step":
+    def to(self, device: torch.device) -> Step:
         observation = self.observation.map(lambda values: values.to(device))
         return Step(observation, self.chunk.to(device), self.mask.to(device), self.tokens)
 
@@ -52,7 +52,7 @@ class Batches(Dataset[Step]):
 
     def __getitem__(self, step: int) -> Step:
         rng = np.random.default_rng([self.seed, step])
-        observations, chunks, masks, tokens, drawn = [], [], [], None, 0
+        observations, chunks, masks, tokens, drawn = [], [], [], [], 0
         for robot, size in enumerate(rng.multinomial(self.size, self.shares).tolist()):
             own = slice((self.process - drawn) % self.processes, None, self.processes)
             drawn += size
@@ -65,9 +65,11 @@ class Batches(Dataset[Step]):
             observations.append(replace(observation, prompts=observation.prompts[own], **seen))
             chunks.append(batch.chunk[own])
             masks.append(batch.mask[own])
-            tokens = self.robots[robot].tokens(batch.rows[own])
+            if (ids := self.robots[robot].tokens(batch.rows, batch.chunk, rng)) is not None:
+                tokens.append(ids.take(own))
         chunk, mask = (torch.from_numpy(np.concatenate(parts)) for parts in (chunks, masks))
-        return Step(concatenate(observations).map(torch.from_numpy), chunk, mask, tokens)
+        observed = concatenate(observations).map(torch.from_numpy)
+        return Step(observed, chunk, mask, Tokens.join(tokens) if tokens else None)
 
     def load(self, first_step: int, device: torch.device) -> Iterator[Step]:
         """The batches from `first_step` on. Workers prepare them for a GPU; a CPU's cores are better spent training."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from kinelex.actions import ActionSpace
 from kinelex.base.errors import KinelexError, lookup
 from kinelex.data import Dataset
 from kinelex.data.mixture import Mixture
@@ -17,17 +17,19 @@ from kinelex.models.network import Network
 from kinelex.models.recipes import RECIPES, Recipe
 from kinelex.policy import Policy
 from kinelex.policy.facts import Facts
-from kinelex.policy.pipeline import Slot
+from kinelex.policy.pipeline import Pipeline, Slot
 from kinelex.policy.torch_backend import TorchBackend
 from kinelex.policy.transforms import NormalizeStates, Pad
-from kinelex.tokenizers import TOKENIZERS, Tokenizer, fit_tokenizer
+from kinelex.tokenizers import TOKENIZERS, Tokenizer, load_tokenizer
+from kinelex.tokenizers.registry import serves_any_shape
 from kinelex.tokenizers.stored import TokenDataset
 from kinelex.training.examples import Examples
 from kinelex.training.inputs import ChosenInputs, Encoder, choose_inputs, reads_prompt, require_labels
-from kinelex.training.prepare import FIT_VALUES, prepare_examples
+from kinelex.training.prepare import prepare_examples
 from kinelex.training.repair import repaired
 from kinelex.training.settings import READERS, VISION_MODEL, Settings
-from kinelex.training.stored import StoredExamples
+from kinelex.training.stored import SpeltExamples, StoredExamples
+from kinelex.training.tokenizers import anchors_of, in_network_units, require_spellable, require_suited, tokenizers_for
 
 SHORT_EPISODE = 1.5
 """In seconds. A chunk of one second would play most of such an episode blind, so it takes a quarter of the episode."""
@@ -82,19 +84,19 @@ def build_policies(
     if recipe.reader is not None:
         layers = settings.layers if recipe.reader == "language" else None
         fetched[recipe.reader] = fetch(recipe.reader, settings.backbone or READERS[recipe.reader], layers)
-    robots, tokenizer = _examples(datasets, inputs, mixture.shares, settings, recipe)
+    robots, tokenizers = _examples(datasets, inputs, mixture.shares, settings, recipe)
     blueprint = _blueprint(robots[0], settings, recipe, encoder, {role: pair[0] for role, pair in fetched.items()})
     torch.manual_seed(settings.seed)
-    network = Network(blueprint, tokenizer)
+    network = Network(blueprint, tokenizers[0])
     for part in network.modules():
         if isinstance(part, Pretrained):
             part.model.load_state_dict(fetched[part.role][1])
-    if settings.tokens and (isinstance(data, Mixture) or network.head.representation == "continuous"):
+    if settings.tokens and network.head.representation == "continuous":
         raise KinelexError(
-            f"Stored ids train a plain token head on one dataset, not {settings.recipe!r}. "
-            "Use the recipe `tokens` or `openvla`."
+            f"Stored ids train a plain token head, not {settings.recipe!r}. Use the recipe `tokens` or `openvla`."
         )
-    return Untrained([wrap(network, tokenizer, examples) for examples in robots], network, robots)
+    policies = [wrap(network, own, examples) for own, examples in zip(tokenizers, robots, strict=True)]
+    return Untrained(policies, network, robots)
 
 
 def training_part(data: Dataset, held_out: Sequence[int], settings: Settings) -> Dataset:
@@ -107,7 +109,8 @@ def wrap(network: Network, tokenizer: Tokenizer | None, examples: Examples) -> P
     """The policy that runs `network` for the robot of these examples."""
     head, tokens = network.head, 0.0
     if tokenizer is not None and head.learns_ids:
-        tokens = float(tokenizer.encode(examples.batch(1000, np.random.default_rng(0)).chunk).lengths.mean())
+        chunks = examples.batch(1000, np.random.default_rng(0)).chunk[:, : tokenizer.horizon, : tokenizer.dims]
+        tokens = float(tokenizer.encode(chunks).lengths.mean())
     facts = Facts(
         example_state=examples.moments.states[0].tolist(),
         example_action=examples.data.actions[0].tolist(),
@@ -137,21 +140,56 @@ def _fetch_vision(settings: Settings, recipe: Recipe) -> dict[str, Any]:
 
 def _examples(
     datasets: list[Dataset], inputs: list[ChosenInputs], shares: Any, settings: Settings, recipe: Recipe
-) -> tuple[list[Examples], Tokenizer | None]:
-    if settings.tokens:
-        stored = TokenDataset(settings.tokens)
-        chunks = datasets[0].chunks(stored.tokenizer.horizon)
-        plain = prepare_examples(datasets[0], settings, inputs[0], chunks.horizon, chunks=chunks)
-        read = StoredExamples(plain.moments, plain.pipeline, stored)
-        return [read], read.tokenizer()
-    horizon = settings.horizon or (_default_horizon(datasets[0]) if is_chunked(settings) else 1)
-    robots = [prepare_examples(data, settings, chosen, horizon) for data, chosen in zip(datasets, inputs, strict=True)]
-    robots = _assign_slots(robots) if len(robots) > 1 else robots
+) -> tuple[list[Examples], Sequence[Tokenizer | None]]:
+    """Each robot's examples, and the tokenizer of its normalised targets."""
     name = settings.tokenizer or recipe.tokenizer
-    return robots, None if name is None else _fit_tokenizer(name, robots, shares)
+    if settings.tokens or is_fitted(name):
+        if len(datasets) > 1:
+            raise KinelexError(f"{settings.tokens or name} serves one robot. For a mixture, name a kind of tokenizer.")
+        examples, tokenizer = _examples_as_fitted(datasets[0], inputs[0], settings)
+        return [examples], [tokenizer]
+    robots = [
+        prepare_examples(data, settings, chosen, settings.horizon or _default_horizon(data, settings))
+        for data, chosen in zip(datasets, inputs, strict=True)
+    ]
+    robots = _assign_slots(robots) if len(robots) > 1 else robots
+    if name is None:
+        return robots, [None] * len(robots)
+    tokenizers = tokenizers_for(name, robots, shares, recipe.rmse)
+    spelt = [SpeltExamples(e.moments, e.pipeline, own) for e, own in zip(robots, tokenizers, strict=True)]
+    return robots if recipe.rmse else [*spelt], tokenizers
 
 
-def _default_horizon(data: Dataset) -> int:
+def is_fitted(name: str | None) -> bool:
+    """Whether `name` is the folder of a tokenizer that was fitted to a robot. An unknown name is refused."""
+    if name is None or name in TOKENIZERS or serves_any_shape(name):
+        return False
+    if not Path(name).exists():
+        lookup("tokenizer (or folder)", name, TOKENIZERS)
+    return True
+
+
+def _examples_as_fitted(data: Dataset, inputs: ChosenInputs, settings: Settings) -> tuple[Examples, Tokenizer]:
+    """Examples with the horizon and the anchors of the user's tokenizer, or of their stored ids."""
+    stored = TokenDataset(settings.tokens) if settings.tokens else None
+    given = load_tokenizer(str(settings.tokenizer), horizon=settings.horizon) if stored is None else stored.tokenizer
+    require_suited(given, data, data.name)
+    if given.anchors is not None and not inputs.state_names:
+        raise KinelexError(
+            "The tokenizer codes relative to the state, which the policy would not read. Add it to --inputs."
+        )
+    chunks = None if stored is None else data.chunks(given.horizon)
+    plain = prepare_examples(data, settings, inputs, given.horizon, chunks=chunks, anchors=anchors_of(given))
+    tokenizer = in_network_units(given, plain.pipeline)
+    if stored is not None:
+        return StoredExamples(plain.moments, plain.pipeline, stored), tokenizer
+    require_spellable(tokenizer, plain, "Fit it to this data, or name a kind of tokenizer.")
+    return SpeltExamples(plain.moments, plain.pipeline, tokenizer), tokenizer
+
+
+def _default_horizon(data: Dataset, settings: Settings) -> int:
+    if not is_chunked(settings):
+        return 1
     second, typical = data.default_horizon(), int(np.median(data.episode_lengths))
     return second if typical >= SHORT_EPISODE * second else min(second, max(typical // 4, LEAST_HORIZON))
 
@@ -162,26 +200,13 @@ def _assign_slots(robots: list[Examples]) -> list[Examples]:
     state_width = max(len(p.find(NormalizeStates).scale) for p in pipelines)
     prompts = max(len(p.prompts or ()) for p in pipelines)
     dims = max(len(p.space) for p in pipelines)
-    placed = [
-        replace(
-            p, slot=Slot(i, len(robots), prompts, dims), transforms=[*p.transforms, Pad(p.space, state_width, dims)]
-        )
-        for i, p in enumerate(pipelines)
-    ]
-    return [replace(examples, pipeline=p) for examples, p in zip(robots, placed, strict=True)]
+    horizon = max(p.horizon for p in pipelines)
 
+    def placed(robot: int, p: Pipeline) -> Pipeline:
+        transforms = [*p.transforms, Pad(p.space, state_width, dims, horizon - p.horizon)]
+        return replace(p, slot=Slot(robot, len(robots), prompts, dims, horizon), transforms=transforms)
 
-def _fit_tokenizer(name: str, robots: list[Examples], shares: Any) -> Tokenizer:
-    """Fitted to the network's normalised targets."""
-    p = robots[0].pipeline
-    parts = [
-        e.pipeline.to_network(e.moments.sample(int(share * FIT_VALUES / (p.horizon * p.width)) + 1)).actions
-        for e, share in zip(robots, shares, strict=True)
-    ]
-    targets = np.concatenate(parts, dtype=np.float32)
-    options = lookup("tokenizer", name, TOKENIZERS).covering(targets)
-    space = None if p.slot else ActionSpace.named(p.space.names)
-    return fit_tokenizer(name, targets, normalize="none", space=space, **options)
+    return [replace(examples, pipeline=placed(i, examples.pipeline)) for i, examples in enumerate(robots)]
 
 
 def _blueprint(
@@ -194,13 +219,13 @@ def _blueprint(
         recipe=settings.recipe,
         backbone=recipe.backbone,
         head=recipe.head,
-        horizon=p.horizon,
+        horizon=p.shape[0],
         dims=p.width,
         features=sum(values.size for values in numbers.values()),
         sight=sight if p.cameras else None,
         width=settings.width or recipe.width,
-        depth=settings.depth,
+        depth=settings.depth or recipe.depth,
         sampling_steps=settings.sampling_steps,
-        temperature=1.0 if settings.temperature is None else settings.temperature,
+        temperature=recipe.temperature if settings.temperature is None else settings.temperature,
         pretrained=pretrained,
     )

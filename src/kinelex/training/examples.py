@@ -97,8 +97,8 @@ class Examples:
         observation, chunk, mask = example(p, window, remembered, prompts, rng)
         return Batch(observation, chunk, mask, rows, frames[:, : p.history.frames])
 
-    def tokens(self, rows: Array) -> Tokens | None:
-        """The ids of those moments' chunks, where they are stored."""
+    def tokens(self, rows: Array, chunks: Array, rng: np.random.Generator) -> Tokens | None:
+        """The ids of the moments `rows`, whose targets are `chunks`, for a head that learns some."""
         return None
 
     def identity(self) -> Any:

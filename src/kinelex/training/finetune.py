@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from kinelex.base.errors import KinelexError, listing, lookup, same_rate
 from kinelex.data import Dataset
 from kinelex.guard.camera import CameraCheck
@@ -12,13 +10,12 @@ from kinelex.policy import Policy
 from kinelex.policy.pipeline import Pipeline
 from kinelex.policy.torch_backend import TorchBackend
 from kinelex.training.build import Untrained, training_part, wrap
-from kinelex.training.examples import Examples
 from kinelex.training.inputs import ChosenInputs, Encoder, require_labels
 from kinelex.training.prepare import prepare_examples
 from kinelex.training.repair import repaired
 from kinelex.training.settings import Settings
+from kinelex.training.tokenizers import require_spellable
 
-MOST_CLIPPED = 0.002
 KEPT = (
     *("recipe", "tokenizer", "tokens", "backbone", "vision", "tune_vision", "inputs", "history", "image_history"),
     *("horizon", "sampling_steps", "temperature", "width", "depth", "image_size", "layers"),
@@ -48,20 +45,9 @@ def continue_policy(saved: Policy, data: Dataset, settings: Settings, held_out: 
     inputs = ChosenInputs(p.state_names, checks, p.prompts, p.history, encoder)
     settings = replace(settings, execute_steps=settings.execute_steps or p.execute_steps)
     examples = prepare_examples(data, settings, inputs, p.horizon, earlier=p)
-    _require_spellable(saved, examples)
+    if saved.tokenizer is not None:
+        require_spellable(saved.tokenizer, examples, "Train without --init.")
     return Untrained([wrap(saved.backend.network, saved.tokenizer, examples)], saved.backend.network, [examples])
-
-
-def _require_spellable(saved: Policy, examples: Examples) -> None:
-    """The tokenizer is kept, so the new targets must lie within its range."""
-    if saved.tokenizer is None:
-        return
-    targets = examples.batch(1000, np.random.default_rng(0)).chunk
-    if (share := saved.tokenizer.encode(targets).clipped / targets.size) > MOST_CLIPPED:
-        raise KinelexError(
-            f"The policy's tokenizer would clip {share:.1%} of the actions of {examples.data.name}, which move further "
-            "than those it was fitted to. Train without --init."
-        )
 
 
 def _require_same_robot(p: Pipeline, data: Dataset) -> None:

@@ -20,6 +20,7 @@ from kinelex.base.errors import KinelexError, listing
 from kinelex.base.progress import progress
 from kinelex.base.storage import Format, Tree
 from kinelex.models.network import Network
+from kinelex.models.recipes import Recipe
 from kinelex.models.vision import SmallVision
 from kinelex.policy.facts import Run
 from kinelex.training.batches import Batches, Step
@@ -81,29 +82,32 @@ class Loop:
         accelerator: Accelerator,
         network: Network,
         settings: Settings,
-        learning_rate: float,
+        recipe: Recipe,
         folder: Path | None,
         fingerprint: dict[str, str],
     ) -> None:
         self.accelerator = accelerator
         self.network = network
         self.settings = settings
-        self.learning_rate = learning_rate
+        self.learning_rate = settings.learning_rate or recipe.learning_rate
         self.folder = folder
         self.fingerprint = fingerprint
         self.progress = Progress()
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._weights = nn.ParameterList(trained.values())
         self._average = AveragedModel(self._weights, multi_avg_fn=_recent_average)
-        # Muon's step costs several of an MLP's, so it pays only beside the cost of learning to see.
-        orthogonal = matrices(network) if isinstance(network.vision, SmallVision) else []
+        # Muon's step costs several of an MLP's, so it pays only beside a costlier network.
+        by_muon = recipe.muon if network.vision is None else isinstance(network.vision, SmallVision)
+        orthogonal = matrices(network) if by_muon else []
         pretrained = [] if network.vision is None else list(network.vision.pretrained_weights())
         apart = {*orthogonal, *pretrained}
         groups = [
             {"params": [weight for weight in trained.values() if weight not in apart], "share": 1.0},
             {"params": [weight for weight in pretrained if weight.requires_grad], "share": PRETRAINED_RATE},
         ]
-        self._adam = torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True)
+        self._adam = torch.optim.AdamW(
+            groups, self.learning_rate, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
+        )
         self._muon = Muon(orthogonal, WEIGHT_DECAY)
         self._resume()
 

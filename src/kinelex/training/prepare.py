@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from kinelex.actions import Chunks, Normalizer, Statistics
 from kinelex.actions.noise import parked_actions, parked_states
-from kinelex.actions.relative import state_columns
-from kinelex.analysis.guess import guess_meanings
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import KinelexError, require_count, warn
 from kinelex.data import Dataset
@@ -27,6 +24,7 @@ from kinelex.policy.transforms import (
     Transform,
     Window,
 )
+from kinelex.training.anchors import choose_anchors
 from kinelex.training.examples import Examples, Moments
 from kinelex.training.guard import fit_guard
 from kinelex.training.inputs import ChosenInputs
@@ -35,8 +33,6 @@ from kinelex.training.settings import Settings
 FIT_VALUES = 8_000_000
 PICTURE_RATE = 15
 """With cameras, examples start at about this many frames a second."""
-NARROWER = 0.8
-"""An undeclared dimension is learnt relative to the state if that narrows its spread to this share."""
 LEAST_NOISE, MOST_NOISE = 0.005, 0.1
 """The default noise on a state column, in its deviations."""
 GAP_SHARE = 0.4
@@ -46,8 +42,6 @@ GAP_SAMPLE = (300, 20_000)
 SIMILAR = 3.0
 """Fine-tuning keeps a column's normaliser if the new data's scale is within this factor of it."""
 
-N = TypeVar("N", NormalizeStates, NormalizeActions)
-
 
 def prepare_examples(
     data: Dataset,
@@ -56,12 +50,14 @@ def prepare_examples(
     horizon: int,
     *,
     chunks: Chunks | None = None,
+    anchors: list[int | None] | None = None,
     earlier: Pipeline | None = None,
 ) -> Examples:
     """The examples of `data`, with a pipeline fitted to them.
 
     Args:
-        chunks: Learn exactly these, as recorded, in place of padded chunks relative to the state.
+        chunks: Learn exactly these, in place of padded chunks.
+        anchors: Those of a fitted tokenizer. Targets are then relative to these state columns, and to nothing else.
         earlier: The pipeline of a policy that is being fine-tuned, whose choices and scales are kept where they fit.
     """
     states = np.asarray(data.states) if inputs.state_names else np.zeros((len(data.actions), 0))
@@ -78,12 +74,16 @@ def prepare_examples(
     moments = replace(moments, state_noise=_state_noise(moments, transforms, guard, settings.state_noise))
     rigid = np.array([d.rotation is not None or space.scene is not None for d in space.dimensions])  # move as one
     still = still & ~rigid
-    if inputs.state_names and chunks is None:
-        anchors = _anchors(moments, guard, still) if earlier is None else earlier.anchors
-        if any(column is not None for column in anchors):
-            transforms.append(Relative(space, anchors))
-        if space.scene is not None:
-            transforms.append(ObjectFrame.fit(data, space.scene, anchors))
+    if anchors is not None or not inputs.state_names:
+        anchors, framed = anchors or [], False
+    elif earlier is not None:
+        anchors, framed = earlier.anchors, any(isinstance(step, ObjectFrame) for step in earlier.transforms)
+    else:
+        anchors, framed = choose_anchors(data, _apply([], moments), still), True
+    if any(column is not None for column in anchors):
+        transforms.append(Relative(space, anchors))
+    if framed and space.scene is not None:
+        transforms.append(ObjectFrame.fit(data, space.scene, anchors))
     scaling, low, high = _scaling(moments, transforms, still, earlier)
     pipeline = Pipeline(
         space=space,
@@ -158,27 +158,6 @@ def _usual_gap(poses: Array, episodes: Array) -> float:
     return float(np.median(np.sqrt(squares.min(1) / poses.shape[1])))
 
 
-def _anchors(moments: Moments, guard: Guard, still: Array) -> list[int | None]:
-    """The state column to learn each dimension relative to.
-
-    A declared target takes its own. An undeclared one takes the column that follows it, if the offsets spread less.
-    """
-    data, space = moments.data, moments.data.space
-    declared = state_columns(space, data.state_names)
-    anchors = [declared[i] if i in space.columns("absolute") else None for i in range(len(space))]
-    grippers = [guess.gripper for guess in guess_meanings(data)]
-    measured = [envelope.state for envelope in guard.envelopes]
-    trial = [measured[i] if i in space.columns("absolute", None) else None for i in range(len(space))]
-    window = _apply([], moments)
-    offsets = Relative(space, trial).apply(window).actions
-    helps = offsets.std((0, 1)) < NARROWER * window.actions.std((0, 1))
-    helps &= ~np.array(grippers)  # a gripper that holds something stops short of its target
-    for group in space.rotations().values():
-        helps[group.columns] = helps[group.columns].all() and all(anchors[i] is None for i in group.columns)
-    chosen = [trial[i] if anchor is None and helps[i] else anchor for i, anchor in enumerate(anchors)]
-    return [None if parked else column for column, parked in zip(chosen, still, strict=True)]
-
-
 def _scaling(
     moments: Moments, transforms: Sequence[Transform], still: Array, earlier: Pipeline | None
 ) -> tuple[list[Transform], Array, Array]:
@@ -201,7 +180,7 @@ def _scaling(
     return [*scaling, actions], (low - actions.offset) / actions.scale, (high - actions.offset) / actions.scale
 
 
-def _keeping(fitted: N, earlier: Pipeline | None) -> N:
+def _keeping[N: (NormalizeStates, NormalizeActions)](fitted: N, earlier: Pipeline | None) -> N:
     """`fitted`, with the earlier normaliser's values in the columns that they still suit."""
     if earlier is None:
         return fitted

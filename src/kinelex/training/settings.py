@@ -19,7 +19,7 @@ class Settings:
     init: str | None = None
     """A saved policy to fine-tune. Its recipe, size, inputs and horizon are kept."""
     tokenizer: str | None = None
-    """The tokenizer of a token head, in place of the recipe's own."""
+    """For a token head, in place of the recipe's own: a kind to fit, a fitted or published folder, or cascade+."""
     tokens: str | None = None
     """A folder that `encode` wrote for this data: its ids and tokenizer are used."""
     backbone: str | None = None
@@ -57,12 +57,13 @@ class Settings:
     sampling_steps: int = 4
     """Steps of a flow or diffusion head."""
     temperature: float | None = None
-    """Scales the sampling noise; by default the task's, or 1."""
+    """Scales the sampling noise; by default the task's, or 0.5 for flow-l1, or 1."""
     state_noise: float | None = None
     """Noise on the training states, as a share of each column's standard deviation; by default from the data."""
     width: int | None = None
-    """By default 256, or 128 for act and diffusion."""
-    depth: int = 4
+    """By default 256; 128 for act and diffusion; 96 for bins, fast and tokens."""
+    depth: int | None = None
+    """By default 4, or 2 for bins, fast and tokens."""
     image_size: int = 112
     """Pictures keep their shape, and get about as many pixels as a square with this side."""
     cache_gb: float = 16.0

@@ -23,6 +23,7 @@ from kinelex.models.vision import FrozenVision, SmallVision
 from kinelex.policy import Policy, load_policy
 from kinelex.policy.facts import Split
 from kinelex.policy.store import save_policy
+from kinelex.policy.torch_backend import TorchBackend
 from kinelex.runtime.offline import MOMENTS, score_policy
 from kinelex.training import loop
 from kinelex.training.batches import Batches
@@ -118,8 +119,7 @@ class _Job:
         network.to(accelerator.device)
         identity = identify(settings, robots, shares, network)
         network.backbone.adapt()
-        rate = settings.learning_rate or recipe.learning_rate
-        trainer = Loop(accelerator, network, settings, rate, self.out, identity)
+        trainer = Loop(accelerator, network, settings, recipe, self.out, identity)
         caches = [] if network.vision is None else self._caches(scratch, identity)
         size = settings.batch_size or _batch_size(recipe, policies)
         if isinstance(network.vision, SmallVision):  # it normalises over each process's rows
@@ -139,6 +139,9 @@ class _Job:
         network.eval()
         for policy in policies:
             policy.facts.training = run
+            if policy.tokenizer is not policies[0].tokenizer:  # the same weights, with this robot's own binding
+                weights, device = policy.backend.state(), str(accelerator.device)
+                policy.backend = TorchBackend.restore(weights, policy.blueprint, policy.tokenizer, device)
 
     def _caches(self, scratch: Path, identity: dict[str, str]) -> list[PictureCache]:
         """A filled cache for each robot. What another run left in `scratch` is deleted."""

@@ -17,6 +17,7 @@ from kinelex.data.load import open_dataset
 from kinelex.data.stream import Stream
 from kinelex.tokenizers import Tokenizer, load_tokenizer
 from kinelex.tokenizers.stored import TokenWriter
+from kinelex.training.tokenizers import require_suited, states_for
 
 PART_VALUES = 16_000_000
 Shards = Iterator[tuple[Shard, Dataset]]
@@ -72,9 +73,8 @@ def encode(
 
 def _checked_shards(stream: Stream, writer: TokenWriter, locks: ExitStack) -> Shards:
     """The shards that hold chunks. Nothing is written before the first proves to be the tokenizer's kind of data."""
-    own = writer.tokenizer.space
     for shard, data in stream.shards():
-        data.space.require_like(own, stream.name, "the tokenizer")
+        require_suited(writer.tokenizer, data, stream.name)
         if not shard.first_episode:
             locks.enter_context(writer.folder.exclusive())
             writer.begin()
@@ -90,7 +90,7 @@ def _write_shard(writer: TokenWriter, shard: Shard, data: Dataset) -> Iterator[t
         episodes = data.episode_of(part.starts)
         frames, episodes = part.starts - data.episode_starts[episodes], episodes + shard.first_episode
         name = f"part-{episodes[0]:09d}-{frames[0]:09d}.parquet"
-        yield name, writer.write(name, episodes, frames, part)
+        yield name, writer.write(name, episodes, frames, part, states_for(writer.tokenizer, data, part))
 
 
 def _locally(

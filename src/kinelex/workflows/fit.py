@@ -1,10 +1,12 @@
-"""`fit`: one tokenizer on a whole dataset, saved."""
+"""`fit`: one tokenizer on a whole dataset."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kinelex.actions.noise import parked_actions
 from kinelex.analysis.comparison import Fitted
 from kinelex.analysis.representations import rms
 from kinelex.base.errors import KinelexError
@@ -12,24 +14,53 @@ from kinelex.base.files import exclusive, require_writable
 from kinelex.base.progress import progress
 from kinelex.base.storage import PathLike
 from kinelex.data import Dataset
-from kinelex.tokenizers import fit_tokenizer
+from kinelex.policy.transforms import Window
+from kinelex.tokenizers import Tokenizer, fit_tokenizer
+from kinelex.tokenizers.anchors import Anchors
 from kinelex.tokenizers.base import FORMAT
+from kinelex.tokenizers.registry import SAMPLE_VALUES
+from kinelex.training.anchors import choose_anchors
+from kinelex.training.tokenizers import states_for
 
 CHECKED_VALUES = 2_500_000
 
 
-def fit_and_save(
-    data: Dataset, name: str, folder: PathLike, *, horizon: int | None = None, overwrite: bool = False, **options: Any
-) -> Fitted:
-    """`options` are those of `fit_tokenizer`."""
-    require_writable(folder)
+def fit(
+    data: Dataset, tokenizer: str = "cascade", *, horizon: int | None = None, relative: bool = False, **options: Any
+) -> Tokenizer:
+    """A tokenizer for all of `data`, which knows its rate. `options` are those of `fit_tokenizer`.
+
+    Args:
+        horizon: Steps in a chunk; one second by default.
+        relative: Code targets as offsets from the state, where that helps. `encode` and `decode` then need the state.
+    """
     chunks = data.chunks(data.default_horizon() if horizon is None else horizon)
+    if not relative:
+        fitted = fit_tokenizer(tokenizer, chunks, whole=data.census and data.census.statistics, **options)
+        return replace(fitted, fps=data.fps)
+    if data.states is None:
+        raise KinelexError(f"{data.name} has no state to code relative to. Name one with --state, or fit without.")
+    sample = chunks.sample(SAMPLE_VALUES // chunks[0].size + 1)
+    targets, states = np.asarray(sample), data.states[sample.starts]
+    window = Window(states, states[:, None], targets, sample.mask)
+    columns = choose_anchors(data, window, parked_actions(data.actions, data.episode_ends, data.states))
+    if options.get("tolerance") is not None:  # composing rotations would not keep a bound on each of their numbers
+        columns = [None if d.rotation else column for d, column in zip(data.space.dimensions, columns, strict=True)]
+    offsets = Anchors(data.space, columns, data.state_names).offsets(targets, states)
+    fitted = fit_tokenizer(tokenizer, offsets, space=data.space, **options)
+    return replace(fitted, fps=data.fps, relative={"columns": columns, "state_names": data.state_names})
+
+
+def fit_and_save(data: Dataset, name: str, folder: PathLike, *, overwrite: bool = False, **options: Any) -> Fitted:
+    """`options` are those of `fit`."""
+    require_writable(folder)
     with progress("Fitting") as report:
-        report(0, f"{name} on {len(chunks):,} chunks")
-        tokenizer = fit_tokenizer(name, chunks, whole=data.census and data.census.statistics, **options)
-    sample = np.asarray(chunks.sample(CHECKED_VALUES // chunks[0].size + 1))
-    tokens = tokenizer.encode(sample)
-    errors = data.space.difference(tokenizer.decode(tokens), sample)
+        report(0, f"{name} on {len(data.actions):,} frames")
+        tokenizer = fit(data, name, **options)
+    chunks = data.chunks(tokenizer.horizon).sample(CHECKED_VALUES // (tokenizer.horizon * tokenizer.dims) + 1)
+    sample, states = np.asarray(chunks), states_for(tokenizer, data, chunks)
+    tokens = tokenizer.encode(sample, state=states)
+    errors = data.space.difference(tokenizer.decode(tokens, state=states), sample)
     with exclusive(Path(folder, "run")):
         published = Path(folder, "processor_config.json").exists()
         if not overwrite and (published or FORMAT.holds_other(folder, tokenizer.state())):

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from kinelex.base.errors import KinelexError, needs_extra
@@ -12,6 +13,7 @@ from kinelex.policy import Policy
 from kinelex.sim.rollout import require_agreement
 from kinelex.sim.task import Task
 from kinelex.sim.tasks import find_task
+from kinelex.tokenizers import Tokenizer
 from kinelex.training.settings import DEFAULT_RECIPE, Settings
 
 
@@ -26,20 +28,23 @@ def train(
 ) -> Policy:
     """Train a policy, score it on held-out episodes (`policy.score`), and save it in `out`.
 
-    `options` are the fields of `Settings`, such as `minutes` and `seed`.
+    `options` are the fields of `Settings`, such as `minutes` and `seed`. `tokenizer` may also be a `Tokenizer`.
     `data` may be `None` for a task that has demonstrations of its own.
     """
+    if isinstance(tokenizer := options.get("tokenizer"), Tokenizer):
+        with TemporaryDirectory() as folder:
+            tokenizer.save(folder)
+            options["tokenizer"] = folder
+            return train(data, recipe, out=out, task=task, show_progress=show_progress, **options)
     settings = Settings(recipe=recipe, **options)
     with needs_extra("train"):
-        from kinelex.training.build import is_chunked
+        from kinelex.training.build import is_chunked, is_fitted
         from kinelex.training.train import train_policies
     task = None if task is None else find_task(task)
     if task is not None and settings.init is None:
-        names = [
-            "inputs",
-            "temperature",
-            *(["horizon", "execute_steps"] if is_chunked(settings) and not settings.horizon else []),
-        ]
+        names = ["inputs", "temperature"]
+        if is_chunked(settings) and not settings.horizon and not is_fitted(settings.tokenizer):
+            names += ["horizon", "execute_steps"]
         settings = replace(settings, **{name: getattr(task, name) for name in names if getattr(settings, name) is None})
     return train_policies(partial(for_task, data, task), settings, out, show_progress=show_progress)[0]
 

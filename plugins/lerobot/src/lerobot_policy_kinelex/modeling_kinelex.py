@@ -42,7 +42,7 @@ class KinelexPolicy(PreTrainedPolicy):
         self.reset()
 
     @classmethod
-    def from_pretrained(cls, pretrained_name_or_path: str | Path, **options: Any) -> "KinelexPolicy":
+    def from_pretrained(cls, pretrained_name_or_path: str | Path, **options: Any) -> KinelexPolicy:
         folder = Path(pretrained_name_or_path)
         if not folder.is_dir():
             hub = {

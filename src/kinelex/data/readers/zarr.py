@@ -52,7 +52,7 @@ class _Array:
         self.shape = tuple(metadata["shape"])
         try:
             self.dtype = np.dtype(metadata.get("dtype") or metadata["data_type"])
-        except (TypeError, ValueError):  # strings, dates and records have names of zarr's own
+        except TypeError, ValueError:  # strings, dates and records have names of zarr's own
             self.dtype = np.dtype("M8[ns]" if "datetime" in repr(metadata.get("data_type")) else object)
 
     @cached_property

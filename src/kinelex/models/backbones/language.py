@@ -10,7 +10,7 @@ from kinelex.base.errors import needs_extra
 from kinelex.models.backbones.base import Backbone, flat_numbers
 from kinelex.models.backbones.pretrained import Pretrained
 from kinelex.models.blueprint import Blueprint
-from kinelex.models.heads.tokens import Decoder, Lexicon
+from kinelex.models.heads.decoders import Decoder, Lexicon
 from kinelex.models.layers import Context, FeatureMap, Trunk, mlp
 from kinelex.models.observation import Observation
 from kinelex.models.vision import GRID, grid_cells

@@ -105,7 +105,7 @@ class Pretrained(nn.Module):
             self.words.no_truncation()
             self.words.encode_special_tokens = True  # a prompt stays text, whatever it spells
 
-    def train(self, mode: bool = True) -> "Pretrained":
+    def train(self, mode: bool = True) -> Pretrained:
         return super().train(False)
 
     def require_fits(self, length: int) -> None:

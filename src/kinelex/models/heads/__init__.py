@@ -3,15 +3,16 @@
 from kinelex.models.heads.act import ACTHead
 from kinelex.models.heads.base import Head
 from kinelex.models.heads.cascade import CascadeHead
+from kinelex.models.heads.decoders import AttentionDecoder, Decoder, ParallelDecoder, RunningSumDecoder
 from kinelex.models.heads.denoising import Denoiser, DiffusionHead, FlowHead, MedianFlowHead
 from kinelex.models.heads.hybrid import HybridHead
 from kinelex.models.heads.regression import RegressionHead, Regressor
-from kinelex.models.heads.tokens import CausalDecoder, Decoder, ParallelDecoder, TokenHead
+from kinelex.models.heads.tokens import TokenHead
 
 __all__ = [
     "ACTHead",
+    "AttentionDecoder",
     "CascadeHead",
-    "CausalDecoder",
     "Decoder",
     "Denoiser",
     "DiffusionHead",
@@ -22,5 +23,6 @@ __all__ = [
     "ParallelDecoder",
     "RegressionHead",
     "Regressor",
+    "RunningSumDecoder",
     "TokenHead",
 ]

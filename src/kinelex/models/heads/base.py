@@ -26,9 +26,9 @@ class Head(nn.Module, ABC):
     def loss(self, context: Context, chunk: Tensor, mask: Tensor) -> Tensor:
         """A scalar. `mask` (B, H, D) is false on padded steps and dimensions."""
 
-    def token_loss(self, context: Context, tokens: Tokens, mask: Tensor) -> Tensor:
-        """`loss`, given the chunk's ids. Only a head whose `representation` is a tokenizer's has it."""
-        raise NotImplementedError
+    def token_loss(self, context: Context, chunk: Tensor, mask: Tensor, tokens: Tokens) -> Tensor:
+        """`loss`, given the chunk's ids."""
+        return self.loss(context, chunk, mask)
 
     def sample(self, context: Context, noise: Tensor | None = None) -> Tensor:
         """One chunk a row. Its only randomness is `noise`, standard normal (B, H * D), drawn here if not given."""

@@ -8,7 +8,7 @@ from kinelex.models.blueprint import Blueprint
 from kinelex.models.heads.base import Head
 from kinelex.models.layers import Context, Trunk, masked_mean, mlp
 from kinelex.tokenizers import Tokenizer
-from kinelex.tokenizers.cascade import Cascade
+from kinelex.tokenizers.cascade.precise import PreciseCascade
 
 KEY_SIZE = 64
 SOFTNESS = 2.0
@@ -29,9 +29,9 @@ class CascadeHead(Head):
 
     def __init__(self, b: Blueprint, tokenizer: Tokenizer) -> None:
         super().__init__(b)
-        if not isinstance(tokenizer, Cascade):
+        if not isinstance(tokenizer, PreciseCascade):
             raise KinelexError(
-                f"The cascade head needs the cascade tokenizer, not {tokenizer.name!r}. Use the recipe `tokens`."
+                f"The cascade head needs a cascade with a precision, but got {tokenizer!r}. Use the recipe `tokens`."
             )
         codes = torch.tensor(tokenizer.stages.codes, dtype=torch.float32)
         gaps = torch.cdist(codes, codes).topk(2, largest=False).values[..., 1] ** 2

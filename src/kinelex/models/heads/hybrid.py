@@ -6,6 +6,7 @@ from torch import Tensor
 
 from kinelex.models.heads.base import Head
 from kinelex.models.layers import Context
+from kinelex.tokenizers import Tokens
 
 
 class HybridHead(Head):
@@ -19,6 +20,9 @@ class HybridHead(Head):
 
     def loss(self, context: Context, chunk: Tensor, mask: Tensor) -> Tensor:
         return self.tokens.loss(context, chunk, mask) + self.continuous_loss(context, chunk, mask)
+
+    def token_loss(self, context: Context, chunk: Tensor, mask: Tensor, tokens: Tokens) -> Tensor:
+        return self.tokens.token_loss(context, chunk, mask, tokens) + self.continuous_loss(context, chunk, mask)
 
     def continuous_loss(self, context: Context, chunk: Tensor, mask: Tensor) -> Tensor:
         if self.insulated:

@@ -1,4 +1,4 @@
-"""`cascade`: a few tokens that each add a correction, then an entropy-coded remainder."""
+"""Cascade: every id adds a correction to the chunk, the most important first."""
 
 from kinelex.tokenizers.cascade.tokenizer import Cascade
 

@@ -1,114 +1,131 @@
-"""Fit a cascade to a precision."""
-
-from collections.abc import Callable
-from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+"""Make a binding: from a robot's chunks, or from its normaliser alone."""
 
 import numpy as np
 
-from kinelex.actions import ActionSpace, Normalizer
+from kinelex.actions import Normalizer
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.tokenizers.base import Request
-from kinelex.tokenizers.cascade import learn
-from kinelex.tokenizers.cascade.model import LARGEST
-from kinelex.tokenizers.cascade.remainder import Remainder
-from kinelex.tokenizers.cascade.stages import fit_stages
-from kinelex.tokenizers.fast.dct import dct_matrix, rounding_errors
-from kinelex.tokenizers.fast.tokenizer import DEFAULT_SCALE, DEFAULT_VOCABULARY
-from kinelex.tokenizers.precision import Precision
+from kinelex.tokenizers.cascade.binding import DITHER, Binding
+from kinelex.tokenizers.cascade.codebook import RANK, Codebook
+from kinelex.tokenizers.cascade.linear import on_grid, principal_directions
 
-if TYPE_CHECKING:
-    from kinelex.tokenizers.cascade.tokenizer import Cascade
-
-C = TypeVar("C", bound="Cascade")
+FIT_CHUNKS = 5000
 MARGIN = 0.25
 """The familiar range is the fitted one, widened by this share on each side."""
-FIT_VALUES = 3_000_000
-ROUNDS = 2
-OPTIMISM = 1.025
-"""The model has seen these chunks, so it errs about this much more on others."""
+LATE_WEIGHT = 0.25
+"""An error counts this much late in a chunk, where the next chunk has usually taken over."""
+ERROR_SHARE = 0.25
+"""Ids are added until the error is this share of that of holding each chunk's first step."""
+LEAST_LENGTH, MOST_LENGTH = 4, 32
+SPREAD_BITS, DIRECTION_BITS = 14, 18
+
+# What is assumed of a robot without data, in half ranges. Ids that were written under it hang on these numbers.
+PRIOR_SPREADS = 0.4, 0.16, 0.064
+"""Of each dimension's level, slope and curvature."""
+PRIOR_LEFT = 0.3
+"""The share of a spread that one id leaves."""
+PRIOR_ERROR = 0.03
+PRIOR_RANGE = 3.0
 
 
-def fit_cascade(kind: type[C], request: Request) -> C:
-    chunks = request.chunks[spread_indices(len(request.chunks), max(64, FIT_VALUES // request.chunks[0].size))]
-    count, horizon, dims = chunks.shape
-    precision, weights = _aim(request, chunks)
-    bounded, span = precision.kind == "tolerance", request.high - request.low
+def step_weights(horizon: int) -> Array:
+    """(H,): 1 over the first half of a chunk, and then falling to `LATE_WEIGHT`."""
+    return on_grid(np.interp(np.arange(horizon) / horizon, [0.45, 0.65], [1, LATE_WEIGHT]), 10)
+
+
+def fitted_binding(request: Request, book: Codebook, length: int | None) -> Binding:
+    """Each position takes the principal components that have the most left in them."""
+    rng = np.random.default_rng(0)
+    chunks = request.chunks[spread_indices(len(request.chunks), FIT_CHUNKS)].astype(np.float64)
+    count, horizon, _ = chunks.shape
+    span = request.high - request.low
     switched = ((request.chunks == request.low) | (request.chunks == request.high)).all((0, 1))
-    target = precision.target * weights
-    for columns in request.space.quaternions() if bounded else ():
-        target[columns] = target[columns].min() / 2.1  # scaling back to length 1 can double a component's error
-    # Steps cannot be finer than the coefficients' range allows. A switch weighs as much as a usual dimension.
-    unit = np.maximum(target, span * np.sqrt(horizon * dims) * 4 / LARGEST)
-    usual = np.median((span / unit)[~switched]) if not switched.all() else 16
-    unit = np.where(switched & (span > 0), span / usual, unit)
+    centre = np.where(span > 0, chunks.mean(0), request.low)
+    weights = step_weights(horizon)
+
+    def weighted(offsets: Array) -> Array:
+        return np.asarray(offsets / request.normalizer.scale * weights[:, None]).reshape(count, -1)
+
+    values = weighted(chunks - centre)
+    size = _rms(values) or 1.0  # scaled to about 1, numbers suit the grids that keep decoding exact
+    values /= size
+    motion = _rms(weighted(chunks - chunks[:, :1])) / size
+    wanted_error = ERROR_SHARE * max(motion, 0.05)  # a chunk of one step holds no motion
+    most = length or MOST_LENGTH
+    basis, _ = principal_directions(values, RANK * most, rng.spawn(1)[0])
+    basis = _padded(basis)
+    left = values @ basis.T
+    beyond = max(_rms(values) ** 2 - _rms(left) ** 2, 0)
+    components, spreads = list[Array](), list[Array]()
+    while len(components) < most:
+        variances = np.mean(left**2, 0)
+        if length is None and len(components) >= LEAST_LENGTH and beyond + variances.sum() <= wanted_error**2:
+            break
+        chosen = _largest(variances)
+        spread = _on_spread_grid(np.sqrt(variances[chosen]))
+        ids = book.nearest(left[:, chosen] / spread + DITHER * rng.standard_normal((count, RANK)))
+        left[:, chosen] -= book.points[ids] * spread
+        components.append(chosen)
+        spreads.append(spread)
+    directions = basis[: np.max(components) + 1] / np.repeat(weights, len(span))
     margin = np.where(switched, 0, MARGIN * span)
-    centre = np.where(span > 0, chunks.mean((0, 1), dtype=np.float64), request.low)
-    values, step = ((chunks - centre) / unit).reshape(count, -1), 1.5 if bounded else 4.0
-    size = request.vocab_size or DEFAULT_VOCABULARY
-    stages = fit_stages(values, size, step, np.random.default_rng(0))
-    residuals = (values - stages.render(stages.choose(values))).reshape(chunks.shape)
-    remainder = learn.untrained(residuals, ~switched, step)
-    frame = kind(
-        **request.common(Normalizer.identity(dims)),
-        vocab_size=size,
+    return Binding(
         centre=centre,
-        unit=unit,
+        unit=size * request.normalizer.scale,
         low=request.low - margin,
         high=request.high + margin,
-        reach=target * (1 - 1e-9) if bounded else np.where(switched, target, 4 * target),
         switched=switched,
-        additive=_fields(stages),
-        coder=_fields(remainder),
+        weights=weights,
+        directions=on_grid(directions, DIRECTION_BITS),
+        components=np.array(components),
+        spreads=np.array(spreads),
     )
 
-    def using(remainder: Remainder) -> C:
-        return replace(frame, coder=_fields(remainder))
 
-    def errors(remainder: Remainder, rows: Any = slice(None)) -> Array:
-        coded = remainder.synthesize(remainder.quantize(remainder.analyze(residuals[rows])).values)
-        return np.asarray((coded - residuals[rows]) * (unit * ~switched / weights))
-
-    few = spread_indices(count, max(64, count // 4))
-    for _ in range(ROUNDS):
-        if bounded:
-            trials = [replace(remainder, step=remainder.step * factor) for factor in (0.7, 0.85, 1, 1.2, 1.4)]
-            remainder = min(trials, key=lambda trial: learn.bits(using(trial).encode_counting(chunks[few])[1]))
-        else:
-            remainder = _calibrated(remainder, lambda trial: precision.excess(errors(trial, few)), 3)
-        coefficients = remainder.analyze(residuals)
-        for means in (True, False):
-            remainder = learn.refit_weights(remainder, coefficients, remainder.quantize(coefficients), means=means)
-        remainder = replace(remainder, bounds=learn.probabilities(using(remainder).encode_counting(chunks)[1]))
-    if not bounded:
-        remainder = _calibrated(remainder, lambda trial: OPTIMISM * precision.excess(errors(trial)), 12)
-        if request.precision is not None and precision.excess(errors(remainder)) > 1:
-            precision.refuse("cascade", errors(remainder), "give it as tolerance=, which has no such limit")
-    return using(remainder)
-
-
-def _aim(request: Request, chunks: Array) -> tuple[Precision, Array]:
-    """The precision to meet, and the size (D,) of its units in robot units."""
-    dims = len(request.space)
-    if request.precision is not None:
-        return request.precision, np.ones(dims)
-    errors = rounding_errors(dct_matrix(chunks.shape[1]) @ request.normalizer.apply(chunks), DEFAULT_SCALE)
-    target = np.full(dims, max(np.sqrt(np.mean(errors**2)), 1e-3))
-    return Precision("rmse", target, ActionSpace.named(dims), pooled=True), request.normalizer.scale
+def prior_binding(horizon: int, normalizer: Normalizer, moving: Array) -> Binding:
+    """For a robot of which only the range is known: each `moving` (D,) dimension follows a parabola of its own."""
+    weights = step_weights(horizon)
+    powers = np.vander(np.linspace(-1, 1, horizon), min(len(PRIOR_SPREADS), horizon), increasing=True)
+    shapes, triangle = np.linalg.qr(powers * weights[:, None])
+    shapes = shapes * np.sign(np.diag(triangle)) / weights[:, None]
+    directions = _padded(np.kron(shapes.T, np.eye(len(moving))[moving]))
+    left = np.zeros(len(directions))
+    assumed = np.repeat(PRIOR_SPREADS[:horizon], moving.sum())
+    left[: len(assumed)] = assumed
+    components, spreads = [], []
+    while left.max() > PRIOR_ERROR:
+        chosen = _largest(left)
+        components.append(chosen)
+        spreads.append(_on_spread_grid(left[chosen]))
+        left[chosen] *= PRIOR_LEFT
+    reach = PRIOR_RANGE * normalizer.scale * moving
+    size = np.sqrt(np.sum(weights**2))  # the coefficient of a level of 1
+    return Binding(
+        centre=np.tile(normalizer.offset, (horizon, 1)),
+        unit=size * normalizer.scale,
+        low=normalizer.offset - reach,
+        high=normalizer.offset + reach,
+        switched=np.zeros(len(moving), bool),
+        weights=weights,
+        directions=on_grid(directions, DIRECTION_BITS),
+        components=np.array(components),
+        spreads=np.array(spreads),
+    )
 
 
-def _calibrated(remainder: Remainder, excess: Callable[[Remainder], float], tries: int) -> Remainder:
-    """With the largest step tried whose `excess` is at most 1; failing that, with the last."""
-    met = []
-    for _ in range(tries):
-        ratio = excess(remainder)
-        if ratio <= 1:
-            met.append(remainder)
-        if 0.995 <= ratio <= 1:
-            break
-        remainder = replace(remainder, step=float(np.clip(remainder.step * (0.998 / max(ratio, 0.5)) ** 1.2, 0.5, 64)))
-    return max(met, key=lambda trial: trial.step, default=remainder)
+def _rms(rows: Array) -> float:
+    """The root mean square length of `rows` (B, N)."""
+    return float(np.linalg.norm(rows) / np.sqrt(len(rows)))
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in fields(record)}
+def _largest(values: Array) -> Array:
+    return np.argsort(-values, kind="stable")[:RANK]
+
+
+def _on_spread_grid(spreads: Array) -> Array:
+    return np.asarray(np.maximum(on_grid(spreads, SPREAD_BITS), 2.0**-SPREAD_BITS))
+
+
+def _padded(directions: Array) -> Array:
+    """With rows of zeros, where a chunk holds fewer numbers than a point."""
+    return np.pad(directions, ((0, max(RANK - len(directions), 0)), (0, 0)))

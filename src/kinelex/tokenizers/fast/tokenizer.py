@@ -1,12 +1,12 @@
 """The FAST tokenizer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from kinelex.actions import Normalizer
+from kinelex.actions import ActionSpace, Normalizer
 from kinelex.base.arrays import Array
 from kinelex.base.errors import KinelexError, require_count, require_positive
 from kinelex.tokenizers.base import Request, Tokenizer
@@ -35,6 +35,14 @@ class Fast(Tokenizer):
     merges: Array
     bounds: Array | None = None
     """(2, H * D): the coefficients that the grammar allows. A published vocabulary has none."""
+
+    def reshaped(self, horizon: int, dims: int) -> Tokenizer:
+        if not self.normalizer.is_identity or self.tolerance is not None or self.relative is not None:
+            return super().reshaped(horizon, dims)
+        plain: dict[str, Any] = {"space": ActionSpace.named(dims), "normalizer": Normalizer.identity(dims)}
+        other = replace(self, **plain, horizon=horizon, bounds=None, spelling=None, fps=None)
+        vars(other)["vocabulary"] = self.vocabulary
+        return other
 
     @classmethod
     def sweep(cls, horizon: int) -> list[dict[str, Any]]:

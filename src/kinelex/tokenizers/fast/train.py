@@ -27,7 +27,7 @@ def train(coefficients: Array, vocab_size: int) -> tuple[Array, Array]:
     # First spell the commonest symbols as one token each; then merge only whole symbols.
     counts = np.bincount(points.ravel(), minlength=_LETTERS[1])
     letters = np.arange(*_LETTERS)[np.argsort(-counts[slice(*_LETTERS)], kind="stable")]
-    common = letters[counts[letters] >= max(2, counts.sum() - counts.max()) / (8 * size)]
+    common = letters[counts[letters] >= max(2, int(counts.sum() - counts.max())) / (8 * size)]
     tokens, merged = np.full(len(counts), _WALL, np.int16), dict[tuple[int, int], int]()
     for point in common.tolist():
         if BASE_SIZE + len(merged) + 2 > (size + BASE_SIZE) / 2 + 1:

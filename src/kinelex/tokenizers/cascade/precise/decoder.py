@@ -1,8 +1,8 @@
 """From ids to the remainder. Any ids decode: reading stops at the first symbol that they leave open."""
 
 from kinelex.base.arrays import Array
-from kinelex.tokenizers.cascade.encoder import LEAST_RANGE, LITERAL
-from kinelex.tokenizers.cascade.model import (
+from kinelex.tokenizers.cascade.precise.encoder import LEAST_RANGE, LITERAL
+from kinelex.tokenizers.cascade.precise.model import (
     COIN,
     PATCH_GAP,
     PATCH_MORE,

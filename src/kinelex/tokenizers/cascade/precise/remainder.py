@@ -7,8 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from kinelex.base.arrays import Array
-from kinelex.tokenizers.cascade import decoder, encoder
-from kinelex.tokenizers.cascade.model import BAND_STARTS, CONTEXTS, PROBABILITY_BITS, SPREAD, SYMBOLS, UNIT, Model
+from kinelex.tokenizers.cascade.precise import decoder, encoder
+from kinelex.tokenizers.cascade.precise.model import (
+    BAND_STARTS,
+    CONTEXTS,
+    PROBABILITY_BITS,
+    SPREAD,
+    SYMBOLS,
+    UNIT,
+    Model,
+)
 from kinelex.tokenizers.tokens import Tokens
 
 ERROR_PER_BIT = 0.125

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from kinelex.base.arrays import Array, spread_indices
+from kinelex.tokenizers.cascade.linear import on_grid, principal_directions
 
 MOST_STAGES = 3
 MOST_CODES = 2048
@@ -15,11 +16,6 @@ BLUR = 0.45
 SHORT = 2.4, 7.0
 """A stage is added while the remainder would take between this many tokens. Stages are easier to learn than the
 remainder; but below this they would overshoot the precision, and above it they cost length and explain little."""
-
-
-def on_grid(values: Array, bits: int) -> Array:
-    """Round to multiples of 2**-bits. Sums of products of such numbers are exact, whatever their order."""
-    return np.asarray(np.rint(values * 2.0**bits) / 2.0**bits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +64,7 @@ def fit_stages(values: Array, vocab_size: int, step: float, rng: np.random.Gener
     directions, codes, left = [], [], values.copy()
     size, rank = min(vocab_size, MOST_CODES), min(RANK, values.shape[1])
     for stage in range(MOST_STAGES):
-        basis, variances = _principal(left[spread_indices(len(left), 4000)], 32, rng)
+        basis, variances = principal_directions(left[spread_indices(len(left), 4000)], 32, rng)
         if stage and not SHORT[0] <= np.log2(1 + 12 * variances / step**2).sum() / 2 / np.log2(size) <= SHORT[1]:
             break
         basis = on_grid(np.pad(basis[:rank], ((0, max(0, rank - len(basis))), (0, 0))), 16)
@@ -84,16 +80,6 @@ def _nearest(points: Array, scorer: Array) -> Array:
     extended = np.ones((len(points), len(scorer)), scorer.dtype)
     extended[:, :-1] = points
     return np.concatenate([(extended[i : i + 128] @ scorer).argmax(1) for i in range(0, max(len(points), 1), 128)])
-
-
-def _principal(values: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The leading directions (count, N) and their mean squares, by subspace iteration."""
-    basis = rng.normal(size=(values.shape[1], min(count, values.shape[1])))
-    for _ in range(3):
-        basis = np.linalg.qr(values.T @ (values @ basis))[0]
-    projected = values @ basis
-    variances, turn = np.linalg.eigh(projected.T @ projected / len(values))
-    return (basis @ turn).T[::-1], np.maximum(variances[::-1], 0)
 
 
 def _codebook(points: Array, size: int, rng: np.random.Generator) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kinelex.base.arrays import Array
-from kinelex.tokenizers.cascade.model import (
+from kinelex.tokenizers.cascade.precise.model import (
     COIN,
     LARGEST,
     PATCH_GAP,

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kinelex.base.arrays import Array, spread_indices
-from kinelex.tokenizers.cascade import model
-from kinelex.tokenizers.cascade.model import BANDS, CONTEXTS, SPREAD, SYMBOLS, UNIT, WEIGHT_BITS
-from kinelex.tokenizers.cascade.remainder import EXTRA_BITS, Quantized, Remainder
-from kinelex.tokenizers.cascade.stages import on_grid
+from kinelex.tokenizers.cascade.linear import on_grid
+from kinelex.tokenizers.cascade.precise import model
+from kinelex.tokenizers.cascade.precise.model import BANDS, CONTEXTS, SPREAD, SYMBOLS, UNIT, WEIGHT_BITS
+from kinelex.tokenizers.cascade.precise.remainder import EXTRA_BITS, Quantized, Remainder
 
 MOST_SAMPLES = 6000
 """Each regression sees at most this many coefficients."""
