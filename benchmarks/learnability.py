@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import kinelex
-from benchmarks.protocol import SHARED, print_row, protocol_scaling
+from benchmarks.protocol import ARMS, SHARED, arm, print_row, protocol_scaling
 from kinelex.analysis.prediction import Misses
 from kinelex.base.arrays import spread_indices
 from kinelex.models.blueprint import Blueprint
@@ -24,16 +24,6 @@ from kinelex.models.layers import Context, mlp
 from kinelex.training.loop import autocast
 
 OUT = Path("out/learnability")
-ARMS = (
-    "aloha_transfer_cube",
-    "aloha_insertion",
-    "g1",
-    "dobot_cr5",
-    "koch_screwdriver",
-    "gr1_pick_place",
-    "robosuite_panda",
-)
-"""Every arm dataset with held-out episodes that last a few seconds."""
 WIDTH, LAYERS, STEPS, BATCH, RATE = 96, 2, 1500, 64, 3e-3
 POSITIONS = 2048
 MOMENTS, DRAWS = 200, 3
@@ -42,20 +32,9 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 app = App()
 
 
-def load(name):
-    path = SHARED / "data" / name
-    if name != "robosuite_panda":
-        return kinelex.load_dataset(path)
-    tasks = [kinelex.load_dataset(task, fps=20) for task in sorted(path.iterdir()) if task.name != "wipe"]
-    shared = min(task.states.shape[1] for task in tasks)  # each task adds its own objects
-    actions = np.concatenate([task.actions for task in tasks])
-    states = np.concatenate([task.states[:, :shared] for task in tasks])
-    return kinelex.Dataset(actions, np.cumsum([len(task.actions) for task in tasks]), tasks[0].fps, states)
-
-
 def examples(name):
     """For training and then held out: the state with its recent change, and the next second less the last action."""
-    train, held = load(name).split()
+    train, held = arm(name).split()
     scaled, parts = protocol_scaling(train), []
     for data in train, held:
         chunks = data.chunks(data.default_horizon())

@@ -10,6 +10,28 @@ from kinelex.workflows.train import for_task
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 DATASETS = {"pusht.zarr": 16, "aloha_transfer_cube": 50, "aloha_insertion": 50, "g1": 30, "dobot_cr5": 10}
+ARMS = (
+    "aloha_transfer_cube",
+    "aloha_insertion",
+    "g1",
+    "dobot_cr5",
+    "koch_screwdriver",
+    "gr1_pick_place",
+    "robosuite_panda",
+)
+"""Every arm dataset with held-out episodes that last a few seconds."""
+
+
+def arm(name):
+    """One of `ARMS`."""
+    path = SHARED / "data" / name
+    if name != "robosuite_panda":
+        return kinelex.load_dataset(path)
+    tasks = [kinelex.load_dataset(task, fps=20) for task in sorted(path.iterdir()) if task.name != "wipe"]
+    shared = min(task.states.shape[1] for task in tasks)  # each task adds its own objects
+    actions = np.concatenate([task.actions for task in tasks])
+    states = np.concatenate([task.states[:, :shared] for task in tasks])
+    return kinelex.Dataset(actions, np.cumsum([len(task.actions) for task in tasks]), tasks[0].fps, states)
 
 
 def protocol_scaling(train):

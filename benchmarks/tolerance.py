@@ -4,11 +4,11 @@ import numpy as np
 from tokenizers import Tokenizer, models, trainers
 
 import kinelex
-from benchmarks.protocol import DATASETS, print_row, protocol_chunks
+from benchmarks.protocol import ARMS, arm, print_row, protocol_scaling
 from kinelex.base.arrays import spread_indices
 
-TOLERANCE = 0.02
-"""In half ranges. The peer's RMS error is then about FAST's."""
+TOLERANCES = 0.02, 0.005
+"""In half ranges. At the first, the peer's RMS error is about FAST's."""
 VOCABULARY = 1024
 LARGEST = 8
 """A larger increment is one symbol, and one more id for its size."""
@@ -19,10 +19,10 @@ MERGED = -1
 FIRST_CHARACTER = 0x4E00
 
 
-def increments(chunks):
-    """Each step's change on a grid of twice the tolerance, from where the decoder stands."""
-    levels = np.rint(chunks / (2 * TOLERANCE)).astype(int)
-    return np.diff(levels, axis=1, prepend=0)
+def increments(chunks, tolerance, order):
+    """Each step's change on a grid of twice the tolerance, from where the decoder stands; or the change of that."""
+    levels = np.rint(chunks / (2 * tolerance)).astype(int)
+    return np.diff(np.pad(levels, ((0, 0), (order, 0), (0, 0))), order, axis=1)
 
 
 def merge_across_axes(steps, left, right, new):
@@ -46,10 +46,10 @@ def axis_merges(steps, first_id, count):
         yield left, right, new
 
 
-def peer_length(train, held):
+def peer_length(train, held, tolerance, order):
     """Mean ids a held-out chunk, with merges across axes and then across steps."""
     dims = train.shape[2]
-    train, held = increments(train[spread_indices(len(train), FIT_CHUNKS)]), increments(held)
+    train, held = (increments(part, tolerance, order) for part in (train[spread_indices(len(train), FIT_CHUNKS)], held))
     sizes = np.mean((abs(held) > LARGEST).sum((1, 2)))
     both = np.concatenate([train, held]).clip(-LARGEST - 1, LARGEST + 1) * dims + np.arange(dims)
     alphabet, symbols = np.unique(both, return_inverse=True)
@@ -72,18 +72,25 @@ def peer_length(train, held):
 
 def relative_chunks(name):
     """Training and held-out chunks, less the action before each."""
-    train, held = (part[:, 1:] - part[:, :1] for part in protocol_chunks(name, DATASETS[name] + 1))
-    return train, held[spread_indices(len(held), HELD_CHUNKS)]
+    train, held = arm(name).split()
+    scaled = protocol_scaling(train)
+    train, held = (scaled(np.asarray(part.chunks(part.default_horizon() + 1))) for part in (train, held))
+    held = held[spread_indices(len(held), HELD_CHUNKS)]
+    return train[:, 1:] - train[:, :1], held[:, 1:] - held[:, :1]
+
+
+def compare(train, held, tolerance):
+    """The peer's length, in the better of its two orders, and cascade's."""
+    cascade = kinelex.fit_tokenizer("cascade", train, normalize="none", tolerance=tolerance)
+    assert abs(cascade.errors(held)).max() <= tolerance
+    return min(peer_length(train, held, tolerance, order) for order in (1, 2)), cascade.encode(held).lengths.mean()
 
 
 if __name__ == "__main__":
-    print_row("Data", "ActionCodec2's method", "`cascade`", "Ratio", header=True)
-    ratios = []
-    for name in DATASETS:
-        train, held = relative_chunks(name)
-        cascade = kinelex.fit_tokenizer("cascade", train, normalize="none", tolerance=TOLERANCE)
-        assert abs(cascade.errors(held)).max() <= TOLERANCE
-        theirs, ours = peer_length(train, held), cascade.encode(held).lengths.mean()
-        ratios.append(theirs / ours)
-        print_row(f"`{name}`", f"{theirs:.1f}", f"{ours:.1f}", f"{ratios[-1]:.2f}")
-    print_row("Geometric mean", "", "", f"{np.exp(np.log(ratios).mean()):.2f}")
+    print_row("Data", *(f"Tolerance {tolerance}" for tolerance in TOLERANCES), header=True)
+    lengths = []
+    for name in ARMS:
+        chunks = relative_chunks(name)
+        lengths.append([compare(*chunks, tolerance) for tolerance in TOLERANCES])
+        print_row(f"`{name}`", *(f"{theirs:.1f} / {ours:.1f}" for theirs, ours in lengths[-1]))
+    print_row("Geometric mean", *(f"{theirs / ours:.2f}x" for theirs, ours in np.exp(np.log(lengths).mean(0))))

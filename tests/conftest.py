@@ -20,6 +20,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 TINY = {"width": 32, "depth": 1}
+ENOUGH = dict.fromkeys(["cascade", "diffusion-mlp", "flow", "flow-l1", "hybrid"], 1200)
+ENOUGH |= {"bins": 600, "fast": 700, "tokens": 400, "diffusion": 700}
+"""The steps in which each generative recipe learns the obstacle."""
 WORDS = ["[UNK]", "Pass", "on", "the", "left", "right", "either", "side", ".", *(f"w{i}" for i in range(1491))]
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
 

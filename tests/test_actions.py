@@ -20,6 +20,7 @@ from kinelex.actions import (
     Unwrap,
     load_normalizer,
     load_statistics,
+    running,
     save_statistics,
 )
 from kinelex.base.errors import KinelexWarning
@@ -246,3 +247,17 @@ def test_space_file_mistakes(tmp_path, content, cause):
     (tmp_path / "a.csv").write_text(content)
     with pytest.raises(KinelexError, match=cause):
         load_space(tmp_path / "a.csv")
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 7, 300]), st.booleans())
+def test_streamed_quantiles_keep_their_stated_rank_error(monkeypatch, seed, parts, ordered):
+    monkeypatch.setattr(running, "SKETCH_SIZE", 512)
+    values = np.random.default_rng(seed).standard_cauchy((20_001, 2))
+    values = np.sort(values, axis=0) if ordered else values
+    stream = running.RunningStatistics()
+    for part in np.array_split(values, parts):
+        stream.update(part)
+    result = stream.result()
+    for share, quantile in (0.01, result.q01), (0.99, result.q99):
+        assert abs((values <= quantile).mean(0) - share).max() <= stream.sketch.rank_error < 0.014
+    np.testing.assert_allclose([result.mean, result.std], [values.mean(0), values.std(0)])

@@ -27,7 +27,8 @@ def test_demo_runs_without_torch(tmp_path):
     assert result == json.loads((tmp_path / "report.json").read_text())
     assert [result["dataset"][key] for key in ("episodes", "frames", "dims", "fps")] == [100, 4000, 2, 20]
     rows = {row["name"]: row for row in result["representations"]}
-    assert rows["cascade"]["tokens_mean"] < rows["fast"]["tokens_mean"] < rows["bins"]["tokens_mean"] == 40
+    assert (rows["cascade"]["tokens_max"], rows["bins"]["tokens_mean"]) == (4, 40)
+    assert result["recommendation"]["tokenizer"] == "cascade"
     assert 0.03 < result["ambiguity"]["share"] < 0.5
     assert result["recommendation"]["head"] == "cascade"
 

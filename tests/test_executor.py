@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kinelex import ActionSpace, Dimension, Executor, KinelexError, load_policy
 from kinelex.runtime.executor import StarvedError
+from tests.conftest import ENOUGH
 
 
 class Ramp:
@@ -129,7 +130,7 @@ def test_a_relative_chunk_keeps_its_anchor(trained):
 
 @pytest.mark.parametrize(("recipe", "share"), [("flow", 0.85), ("cascade", 0.85), ("tokens", 0.7)])
 def test_a_new_chunk_continues_the_committed_steps(trained, recipe, share):
-    policy, start = load_policy(trained(recipe, 1200)), {"state": np.array([-0.5, 0.0])}
+    policy, start = load_policy(trained(recipe, ENOUGH[recipe])), {"state": np.array([-0.5, 0.0])}
     same = []
     for seed in range(40):
         old = policy.infer(start | {"seed": seed})["actions"]

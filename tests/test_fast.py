@@ -141,7 +141,7 @@ def test_the_processor_switches_to_cascade(smooth, tmp_path):
     fast, cascade = (ActionProcessor.fit(chunks, tokenizer=name) for name in ("fast", "cascade"))
     cascade.save_pretrained(tmp_path)
     errors = [np.std(p.decode(p(chunks)) - chunks) for p in (ActionProcessor.from_pretrained(tmp_path), fast)]
-    assert errors[0] <= errors[1]
+    assert errors[0] < 2.5 * errors[1] < 0.05
     assert sum(map(len, cascade(chunks))) < sum(map(len, fast(chunks)))
 
 

@@ -109,7 +109,7 @@ def test_padding_neither_trains_nor_dilutes():
 def test_every_weight_gets_a_gradient(smooth, name):
     chunks, kind = smooth(200, 8, 3), RECIPES[name].tokenizer
     blueprint = replace(BLUEPRINT, backbone=RECIPES[name].backbone, head=RECIPES[name].head)
-    network = Network(blueprint, kind and fit_tokenizer(kind, chunks, normalize="none"))
+    network = Network(blueprint, kind and fit_tokenizer(kind, chunks, normalize="none", rmse=RECIPES[name].rmse))
     nothing = dict.fromkeys(["history_mask", "task", "committed", "committed_mask", "dim_mask"], torch.zeros(2, 0))
     observation = Observation(state=torch.randn(2, 1, 5), **nothing)
     network(observation, torch.tensor(chunks[:2]).float(), torch.ones(2, 8, 3, dtype=bool)).backward()

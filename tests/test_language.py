@@ -84,6 +84,34 @@ def test_plain_generate_always_decodes(smooth, tiny, name, search):
     assert search or (cached == uncached).all()
 
 
+def test_a_users_model_learns_cascade_by_its_own_loss(tiny):
+    """The steps of the manual, on a model that is told the side and must spell the way there."""
+    data = Obstacle(instructed=True).demonstrations(60)
+    chunks = np.stack([data.actions[start : start + 10] for start in data.episode_starts])
+    examples = [{"prompt": "left" if chunk[-1, 1] > 0 else "right", "actions": chunk} for chunk in chunks]
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny["backbone"])
+    text_rows = model.get_input_embeddings().weight.detach().clone()
+    vocabulary = VocabularyMap.appending(kinelex.fit(data), 1500)
+    vocabulary.install(model)
+    rows = model.get_input_embeddings().weight.detach()
+    assert rows[:1500].equal(text_rows)
+    assert np.corrcoef(rows[1500:].ravel(), vocabulary.tokenizer.embeddings(32).ravel())[0, 1] > 0.99
+    collate = ActionCollator(vocabulary, transformers.AutoTokenizer.from_pretrained(tiny["backbone"]))
+    assert not collate(examples)["labels"].equal(collate(examples)["labels"])  # dithered
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-3)
+    for _ in range(100):
+        model(**collate(examples)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    misses = {}
+    for settle in True, False:
+        constraint = ActionConstraint(vocabulary, settle=settle)
+        sequences = model.generate(**collate.prompts(["left"] * 50), do_sample=True, top_k=0, **constraint.options)
+        misses[settle] = abs(constraint.decode(sequences) - chunks[chunks[:, -1, 1] > 0].mean(0)).mean()
+    assert misses[True] < min(0.04, 0.7 * misses[False])
+
+
 def test_cached_and_uncached_decoding_agree_and_later_tokens_are_hidden(data, tiny):
     built, inputs, *_ = network(data, tiny, "openvla", tokenizer="fast")
     context, decoder, ids, every = (

@@ -148,9 +148,9 @@ def mixture():
     )
 
 
-@pytest.mark.parametrize("name", ["fast", "cascade"])
-def test_robots_share_a_vocabulary_in_their_own_units(mixture, tmp_path, name):
-    tokenizers = kinelex.fit_mixture(name, mixture, 10)
+@pytest.mark.parametrize(("name", "options"), [("fast", {}), ("cascade", {"rmse": 0.02}), ("cascade", {"length": 10})])
+def test_robots_share_a_vocabulary_in_their_own_units(mixture, tmp_path, name, options):
+    tokenizers = kinelex.fit_mixture(name, mixture, 10, **options)
     assert len({tokenizer.vocab_size for tokenizer in tokenizers.values()}) == 1
     for robot, data in mixture.datasets.items():
         tokenizers[robot].save(tmp_path / robot)
@@ -168,6 +168,21 @@ def test_one_network_drives_two_robots(mixture, tmp_path, recipe):
             kinelex.evaluate(kinelex.load_policy(tmp_path / robot), obstacle(robot, scene), episodes=30).success_rate
             >= 0.7
         )
+
+
+def test_one_model_writes_tokens_for_robots_of_different_rates(tmp_path):
+    from kinelex.sim.tasks import obstacle
+
+    scenes = {"slow": Obstacle(5), "quick": Obstacle(20, two_arms=True)}
+    mixture = Mixture({robot: scene.demonstrations(60) for robot, scene in scenes.items()})
+    assert [(t.horizon, t.fps) for t in kinelex.fit_mixture("cascade", mixture).values()] == [(5, 5), (20, 20)]
+    with pytest.raises(KinelexError, match="Give horizon="):
+        kinelex.fit_mixture("fast", mixture)
+    kinelex.train_mixture(mixture, "tokens", out=tmp_path, steps=500, batch_size=128)
+    for robot, scene in scenes.items():
+        policy = kinelex.load_policy(tmp_path / robot)
+        assert len(policy.infer(policy.example_observation())["actions"]) == scene.fps
+        assert kinelex.evaluate(policy, obstacle(robot, scene), episodes=30).success_rate >= 0.7
 
 
 def test_ray_equals_the_local_engine_also_after_a_worker_is_killed(job, tmp_path):

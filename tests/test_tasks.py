@@ -12,6 +12,7 @@ from kinelex import KinelexError
 from kinelex.sim import aloha, rendering
 from kinelex.sim.tasks import find_task
 from kinelex.workflows.train import for_task
+from tests.conftest import python
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,12 @@ def test_pusht_pixels_hides_the_block_and_declares_nothing(shared):
     data = for_task(whole, task)
     np.testing.assert_array_equal(data.states, whole.states[:, :2])
     assert (data.space.scene, data.space.columns(None), task.horizon, task.temperature) == (None, [0, 1], None, None)
+
+
+@pytest.mark.usefixtures("opengl")
+def test_training_can_start_after_rendering():
+    code = "from kinelex.sim.aloha import Environment; Environment().picture(); import torch._dynamo; print('alive')"
+    assert python(code).strip() == "alive"
 
 
 def test_pushts_pictures_match_the_demonstrations(shared):

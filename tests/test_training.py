@@ -17,7 +17,7 @@ from kinelex.models import heads
 from kinelex.models.recipes import RECIPES
 from kinelex.sim.tasks import find_task
 from kinelex.training import loop
-from tests.conftest import TINY, free_port, python
+from tests.conftest import ENOUGH, TINY, free_port, python
 
 
 def weights(policy):
@@ -28,12 +28,9 @@ def test_squared_error_drives_into_the_obstacle(trained):
     assert kinelex.evaluate(load_policy(trained("regression", 600)), "obstacle").outcomes["collided"] > 60
 
 
-@pytest.mark.parametrize(
-    "recipe", ["bins", "fast", "tokens", "cascade", "diffusion", "diffusion-mlp", "flow", "flow-l1", "hybrid"]
-)
+@pytest.mark.parametrize("recipe", ENOUGH)
 def test_generative_heads_pass_it_on_both_sides(trained, recipe):
-    steps = {"bins": 2000, "diffusion": 700}.get(recipe, 1200)
-    result = kinelex.evaluate(load_policy(trained(recipe, steps)), "obstacle", episodes=300)
+    result = kinelex.evaluate(load_policy(trained(recipe, ENOUGH[recipe])), "obstacle", episodes=300)
     assert result.success_rate >= 0.9
     assert 0.4 <= result.outcomes["left"] / (result.outcomes["left"] + result.outcomes["right"]) <= 0.6
 
@@ -227,9 +224,9 @@ def test_compare_trains_heads_in_closed_loop_or_by_proxy(cli, tmp_path, monkeypa
     )
 
 
-@pytest.mark.parametrize("recipe", ["flow-l1", "act", "fast", "parallel", "cascade"])
+@pytest.mark.parametrize("recipe", ["flow-l1", "act", "fast", "tokens", "parallel", "cascade"])
 def test_an_export_gives_the_same_actions_without_torch(trained, cli, tmp_path, recipe):
-    policy = load_policy(folder := trained(recipe, 150 if recipe in ("act", "parallel") else 1200))
+    policy = load_policy(folder := trained(recipe, ENOUGH.get(recipe, 150)))
     cli("export", folder, "--out", tmp_path)
     observations = [
         {"state": [-0.5, 0.002 * i], "seed": i, "committed": [[-0.45, 0.0]] * (i % 3) or None} for i in range(9)

@@ -25,7 +25,7 @@ class Recommendation:
     horizon: int
     execute_steps: int
     tokenizer: str | None
-    """The shortest code that errs little. Whether a model can learn to write it is not measured."""
+    """The code to have a model write. Whether one can learn it on this data is not measured."""
     reasons: list[Reason]
 
 
@@ -43,7 +43,7 @@ def recommend(
     representation = "continuous"
     summary = f"{_choice(representation, head)} Predict {horizon} steps and execute {execute}."
     if tokenizer is not None:
-        summary += f" The shortest precise token code is {tokenizer}, but nothing here shows that a model can learn it."
+        summary += f" If a model must write tokens, use {tokenizer}, but nothing here shows that a model can learn it."
     return Recommendation(
         summary, representation, head, horizon, execute, tokenizer, [*reasons, *why, Reason("rule of thumb", timing)]
     )
@@ -105,11 +105,15 @@ def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
 
 
 def _tokenizer(rows: list[Representation], baseline: Baseline) -> tuple[str | None, list[Reason]]:
-    """The shortest of those that err little: within twice the best error, or a tenth of holding still's, or 2.5%."""
+    """One that is made to be learnt; failing that, the shortest of those that err little.
+
+    Little is within twice the best error, or a tenth of holding still's, or 2.5%.
+    """
     if not rows:
         return None, []
     limit = max(2 * min(row.relative_rmse for row in rows), 0.1 * baseline.hold_still_relative_rmse, 0.025)
-    best, *others = sorted((row for row in rows if row.relative_rmse <= limit), key=lambda row: row.tokens_mean)
+    candidates = [row for row in rows if row.universal or row.relative_rmse <= limit]
+    best, *others = sorted(candidates, key=lambda row: (not row.universal, row.tokens_mean))
     text = (
         f"{best.name} takes {best.tokens_mean:.1f} tokens a chunk (p99 {best.tokens_p99:.0f}, "
         f"which allows {best.ms_per_step:.3g} ms a token) "
@@ -121,11 +125,11 @@ def _tokenizer(rows: list[Representation], baseline: Baseline) -> tuple[str | No
             f" Next comes {others[0].name}, with {others[0].tokens_mean:.1f} tokens at {others[0].relative_rmse:.1%}."
         )
     unproven = (
-        "Length and error say nothing of control: models that wrote cascade or FAST ids have failed every episode of "
-        "a two-arm task that regression solved. Test a token head in closed loop before you rely on it."
+        "Length and error say nothing of control. On a two-arm task, a model that wrote cascade's default ids did far "
+        "better than one that wrote FAST's, or cascade's at a set precision. Test a token head in closed loop."
     )
     reasons = [Reason("measured", text), Reason("rule of thumb", unproven)]
-    if best.relative_rmse > 0.25 * baseline.hold_still_relative_rmse:
+    if not best.universal and best.relative_rmse > 0.25 * baseline.hold_still_relative_rmse:
         reasons.append(
             Reason(
                 "rule of thumb",

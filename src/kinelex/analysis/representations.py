@@ -75,6 +75,8 @@ class Representation:
     """Of the chunks that move, those that decode to one repeated step."""
     over_budget_share: float = 0.0
     wrong_token: Damage | None = None
+    universal: bool = False
+    """Its ids have one meaning on every robot, and are made for a model to learn."""
 
 
 def rms(errors: Array) -> list[float]:
@@ -111,6 +113,7 @@ def measure(name: str, tokenizer: Tokenizer, stick: Yardstick, budget: float = n
         flat_share=float((moving & ~varied).sum() / max(int(moving.sum()), 1)),
         over_budget_share=lengths.over_budget,
         wrong_token=damage(tokenizer, tokens, stick),
+        universal=tokenizer.universal,
     )
 
 
