@@ -39,7 +39,7 @@ app = App()
 
 
 def statistics(values):
-    values = torch.as_tensor(values, dtype=torch.float32)
+    values = torch.tensor(values, dtype=torch.float32)
     return {"mean": values.mean(0), "std": values.std(0), "min": values.amin(0), "max": values.amax(0)}
 
 
