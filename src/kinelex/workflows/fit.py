@@ -1,5 +1,6 @@
 """`fit`: one tokenizer on a whole dataset."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -80,5 +81,12 @@ def fit_and_save(data: Dataset, name: str, folder: PathLike, *, overwrite: bool 
         rms(errors),
         largest,
         clipped,
-        data.notes,
+        [*data.notes, *_remarks(tokenizer)],
     )
+
+
+def _remarks(tokenizer: Tokenizer) -> Iterator[str]:
+    if tokenizer.anchors is not None:
+        yield "It codes offsets from the state, so encoding and decoding need the state at each chunk's start."
+    if tokenizer.universal:
+        yield "These ids are coarse, for a model to learn. To store actions precisely, give --rmse or --tolerance."
