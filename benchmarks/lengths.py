@@ -43,6 +43,7 @@ def measure(name):
     )
     candidates = {
         "cascade": fit("cascade", rmse=target),
+        "cascade, no precision": fit("cascade"),
         **{f"fast, scale {scale}": fit("fast", scale=scale) for scale in (5, 10, 20)},
         "FAST+": lambda: kinelex.load_tokenizer(SHARED / "compat/fast_plus", horizon=horizon, dims=dims),
         "bspline": fit("bspline", rmse=target, vocab_size=1024),

@@ -14,6 +14,13 @@ from kinelex.models.layers import Context, seeded_rng
 from kinelex.tokenizers import Tokenizer, Tokens
 
 
+def rounded_up(mask: Tensor, multiple: int = 128) -> Tensor:
+    """`mask`, with more entries set until their count is a multiple. Each new matrix size costs a CPU a fresh plan."""
+    missing = -mask.sum() % multiple
+    unset_so_far = (~mask).flatten().cumsum(0).view_as(mask)
+    return mask | (unset_so_far <= missing)
+
+
 class TokenHead(Head):
     """Cross-entropy on the tokenizer's ids; sampling follows its grammar, and stops when every row is complete.
 
@@ -35,8 +42,7 @@ class TokenHead(Head):
         )
         if self.tokenizer.stepwise:  # padded dimensions are read back, so they train
             real = real & mask.any(2, keepdim=True).expand_as(mask).flatten(1)
-        # Score a round number of positions: every new matrix size costs the CPU back end a fresh plan.
-        scored = real | ((~real).flatten().cumsum(0) <= -real.sum() % 128).view_as(real)
+        scored = rounded_up(real)
         logits = self.decoder(context, ids.clamp(min=0), scored)
         return nn.functional.cross_entropy(logits, ids.masked_fill(~real, -1)[scored], ignore_index=-1)
 
