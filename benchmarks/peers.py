@@ -159,7 +159,7 @@ def score(task: str, peer: str, seed: int = 0, episodes: int = 100):
     torch.manual_seed(seed)
     folder = OUT / f"{task}-{peer}-{seed}"
     checkpoint, first = LeRobotCheckpoint(folder), FIRST_SEED + SEEDS_APART * seed
-    groups = batched(range(first, first + episodes), EPISODES_A_BATCH, strict=False)
+    groups = batched(range(first, first + episodes), EPISODES_A_BATCH)
     played = [episode for seeds in groups for episode in play_together(checkpoint, find_task(task), seeds)]
     result = Evaluation.of(task, played)
     print_row(task, peer, *closed_loop(result), f"{json.loads((folder / 'run.json').read_text())['steps']:,}")

@@ -1,5 +1,7 @@
 """Chunks of consecutive actions, as windows onto the frames: nothing is copied until it is read."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self

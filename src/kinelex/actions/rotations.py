@@ -1,5 +1,7 @@
 """Rotation conventions, read and written through SciPy."""
 
+from __future__ import annotations
+
 import math
 import re
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """The action space: what each number of an action means."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,5 +1,7 @@
 """How well a policy predicts recorded motion, beside holding still. It needs no simulator, and proves no success."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

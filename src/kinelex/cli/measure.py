@@ -1,5 +1,7 @@
 """The commands that need no PyTorch."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,7 @@
 """The commands that train policies and score them."""
 
+from __future__ import annotations
+
 import os
 import shlex
 from json import dumps

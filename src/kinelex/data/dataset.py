@@ -1,5 +1,7 @@
 """A set of demonstrations. Actions are in memory; everything else is read when first asked for."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """Datasets on the Hugging Face Hub, fetched file by file into its cache."""
 
+from __future__ import annotations
+
 import glob
 import re
 from collections.abc import Iterator, Sequence
@@ -62,7 +64,7 @@ class Repository:
         self._revision = version
         try:
             self._download([INFO])
-        except RevisionNotFoundError, LocalEntryNotFoundError:
+        except (RevisionNotFoundError, LocalEntryNotFoundError):
             self._revision = None
 
     def _download(self, patterns: Sequence[str] | None) -> Path:

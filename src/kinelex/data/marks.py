@@ -1,5 +1,7 @@
 """Whatever marks episodes in one table, as one value a row."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,5 +1,7 @@
 """What a reader hands over: tables of named columns, one row a frame, that are read on demand."""
 
+from __future__ import annotations
+
 import math
 import re
 from abc import ABC, abstractmethod
@@ -146,7 +148,7 @@ def stored_rate(attributes: Mapping[str, Any], file: object) -> float | None:
         if name.lower() in RATE_NAMES and value is not None:
             try:
                 return float(np.asarray(value).item())
-            except TypeError, ValueError:
+            except (TypeError, ValueError):
                 warn(f"{file}: {name} is {str(value)[:40]}, which is not one number. Give the rate with --fps.")
     return None
 

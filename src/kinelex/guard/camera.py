@@ -1,5 +1,7 @@
 """Pictures as clients send them, and those that the training data rules out."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby

@@ -1,5 +1,7 @@
 """What a network is shown. The same record holds NumPy arrays outside the network and tensors inside it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

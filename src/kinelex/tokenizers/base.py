@@ -1,5 +1,7 @@
 """The tokenizer interface: checks, normalising and batching around each tokenizer's own two steps."""
 
+from __future__ import annotations
+
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping

@@ -1,5 +1,7 @@
 """`bspline`: a fixed number of binned control points a dimension."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,5 +1,7 @@
 """A precision asked for in robot units, and whether a round trip keeps to it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NoReturn

@@ -1,5 +1,7 @@
 """Training batches, through PyTorch's `DataLoader`."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Iterator, Sequence

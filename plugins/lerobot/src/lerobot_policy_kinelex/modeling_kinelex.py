@@ -1,5 +1,7 @@
 """A Kinelex policy inside LeRobot's loops. Each checkpoint is also a folder that `kinelex serve` takes."""
 
+from __future__ import annotations
+
 import gc
 from dataclasses import replace
 from functools import partial

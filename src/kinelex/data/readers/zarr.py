@@ -1,5 +1,7 @@
 """Zarr stores as Diffusion Policy and UMI write them: `data/<column>` and `meta/episode_ends`, in a folder or a zip."""
 
+from __future__ import annotations
+
 import json
 import os
 import zipfile
@@ -52,7 +54,7 @@ class _Array:
         self.shape = tuple(metadata["shape"])
         try:
             self.dtype = np.dtype(metadata.get("dtype") or metadata["data_type"])
-        except TypeError, ValueError:  # strings, dates and records have names of zarr's own
+        except (TypeError, ValueError):  # strings, dates and records have names of zarr's own
             self.dtype = np.dtype("M8[ns]" if "datetime" in repr(metadata.get("data_type")) else object)
 
     @cached_property

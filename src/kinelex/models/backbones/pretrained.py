@@ -1,5 +1,7 @@
 """Pretrained parts. They are fetched once, for training; a saved policy holds their configuration and weights."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
