@@ -23,7 +23,7 @@ lint: .venv/.dev
 	$(INSTALL) --editable .
 	touch $@
 
-# Without their dependencies: openpi-client pins NumPy below 2, and the others want packages that end at Python 3.13.
+# Without their dependencies: openpi-client pins NumPy below 2, and the others want packages with no build for 3.14.
 .venv/.dev: .venv/.core
 	$(INSTALL) --editable ".[vla,sim,serve,export,ray,dev]"
 	$(INSTALL) --no-deps openpi-client dm-control $(SCENES)
@@ -47,11 +47,12 @@ installs: .venv/.dev
 lock: .venv/.dev
 	$(BIN)/python -m pip freeze --exclude-editable > requirements.lock
 
-# Checks the plugin against real LeRobot, in an environment of its own of about 6 GB.
+# Checks the plugin against real LeRobot, which does not run on Python 3.14: about 6 GB.
 # diffusers, for LeRobot's diffusion policy, pins huggingface-hub below what transformers needs.
+LEROBOT_PYTHON ?= python3.12
 LEROBOT_VENV ?= .venv/lerobot
 lerobot:
-	test -d $(LEROBOT_VENV) || $(PYTHON) -m venv --upgrade-deps $(LEROBOT_VENV)
-	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training]" --editable ".[train,sim]" --editable plugins/lerobot
+	test -d $(LEROBOT_VENV) || $(LEROBOT_PYTHON) -m venv --upgrade-deps $(LEROBOT_VENV)
+	$(LEROBOT_VENV)/bin/python -m pip install --quiet pytest "lerobot[training,feetech]" --editable ".[train,sim]" --editable plugins/lerobot
 	$(LEROBOT_VENV)/bin/python -m pip install --quiet --no-deps "diffusers<0.40" importlib_metadata zipp $(SCENES)
 	$(LEROBOT_VENV)/bin/python -m pytest plugins/lerobot/tests

@@ -17,7 +17,7 @@ def _needs_lerobot() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise KinelexError(
-            f"This needs the package {error.name!r}. Run pip install ./plugins/lerobot in the "
+            f"This needs the package {error.name!r}. With Python 3.12 or 3.13, run pip install ./plugins/lerobot in the "
             "Kinelex checkout, which also installs LeRobot."
         ) from error
 
