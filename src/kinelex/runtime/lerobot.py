@@ -17,8 +17,8 @@ def _needs_lerobot() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise KinelexError(
-            f"This needs the package {error.name!r}. With Python 3.12 or 3.13, run pip install ./plugins/lerobot in the "
-            "Kinelex checkout, which also installs LeRobot."
+            f"This needs the package {error.name!r}. With Python 3.12 or 3.13, run pip install ./plugins/lerobot "
+            "in the Kinelex checkout, which also installs LeRobot."
         ) from error
 
 
