@@ -138,15 +138,6 @@ def structure():
 
 
 @app.command
-def softmax():
-    """Cascade against FAST under the same plain softmax head."""
-    print_row("Task", "cascade: success", "score", "fast: success", "score", "Paired", header=True)
-    for task in "pusht", "obstacle-arms":
-        runs = [kinelex.evaluate(trained(task, recipe), task) for recipe in ("tokens", "fast")]
-        print_row(task, *closed_loop(runs[0]), *closed_loop(runs[1]), paired(*runs).verdict)
-
-
-@app.command
 def delay():
     """Push-T with inference delay on a simulated clock, with and without smoothing: two seeds of 200 episodes."""
     kinds = {"bare, state": partial(bare_pusht, "state"), "declared": partial(trained, "pusht", "flow")}

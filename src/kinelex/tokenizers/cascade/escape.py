@@ -99,7 +99,7 @@ def _layouts_of(chunks: Array) -> Array:
     used = (chunks != np.where(negative, PADDINGS[1], PADDINGS[0])[:, None, None]).any(1)
     widths = (used * np.arange(dims)).max(1) + 1
     widths = np.where(negative, -(-widths // WIDTH_STEP) * WIDTH_STEP, widths)
-    return np.minimum(2 * widths + negative, 2 * dims)
+    return np.asarray(np.minimum(2 * widths + negative, 2 * dims))
 
 
 def misses(book: Codebook, binding: Binding, chunks: Array) -> Array:
