@@ -65,9 +65,10 @@ def targets(root):
     save_statistics(root / "stats/s.json", Statistics.of(np.eye(2)), "openvla")
     yield root / "stats", lambda: load_normalizer(root / "stats/s.json")
     chunks = np.random.default_rng(0).uniform(-1, 1, (9, 4, 2))
-    kinelex.fit_tokenizer("cascade", chunks, vocab_size=8).save(root / "cascade")
+    kinelex.fit_tokenizer("cascade", chunks, vocab_size=64).save(root / "cascade")
+    kinelex.fit_tokenizer("cascade", chunks, vocab_size=8, rmse=0.02).save(root / "precise")
     shutil.copytree(SHARED / "compat/fast_calvin", root / "fast", copy_function=shutil.copyfile)
-    for folder in root / "cascade", root / "fast":
+    for folder in root / "cascade", root / "precise", root / "fast":
         yield folder, lambda f=folder: (t := kinelex.load_tokenizer(f, horizon=4, dims=2)).decode(t.encode(chunks))
 
 
