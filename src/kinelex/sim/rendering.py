@@ -3,9 +3,9 @@
 import atexit
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,8 @@ LARGEST = 640
 def _opengl() -> Any:
     """The process's one context. On Linux it is EGL's, which needs no display, unless MUJOCO_GL chooses another."""
     headless = sys.platform == "linux" and "MUJOCO_GL" not in os.environ
-    if find_spec("triton"):  # PyTorch imports it late, and its LLVM crashes the process if Mesa's was loaded first
-        import_module("triton")
+    with suppress(ImportError):  # PyTorch imports it late, and its LLVM crashes the process if Mesa's came first
+        import triton  # noqa: F401
     try:
         context = import_module("mujoco.egl" if headless else "mujoco").GLContext(LARGEST, LARGEST)
     except Exception as error:  # each OpenGL loader fails in its own way
