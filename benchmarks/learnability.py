@@ -20,7 +20,7 @@ from kinelex.base.arrays import spread_indices
 from kinelex.models.blueprint import Blueprint
 from kinelex.models.heads import Denoiser, FlowHead
 from kinelex.models.heads.decoders import AttentionBlock
-from kinelex.models.heads.tokens import rounded_up
+from kinelex.models.heads.tokens import pad_count_to_multiple
 from kinelex.models.layers import Context, mlp
 from kinelex.training.loop import autocast
 
@@ -75,7 +75,7 @@ class Writer(nn.Module):
         hidden = hidden + self.places[: ids.shape[1]]
         for block in self.blocks:
             hidden, _ = block(hidden)
-        scored = rounded_up(ids >= 0)
+        scored = pad_count_to_multiple(ids >= 0)
         return nn.functional.cross_entropy(self.out(hidden[scored]).float(), ids[scored], ignore_index=-1)
 
     def draw(self, inputs, rng):

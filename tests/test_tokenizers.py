@@ -25,7 +25,8 @@ def fitted(request, smooth):
 def test_round_trip_in_robot_units(fitted):
     tokenizer, chunks = fitted
     before = chunks.copy()
-    assert ((tokenizer.decode(tokenizer.encode(chunks)) - chunks).std((0, 1)) < 0.04 * np.array([1, 50, 0.01])).all()
+    bound = (0.04 if tokenizer.universal else 0.03) * np.array([1, 50, 0.01])  # cascade is coarse on purpose
+    assert ((tokenizer.decode(tokenizer.encode(chunks)) - chunks).std((0, 1)) < bound).all()
     assert (chunks == before).all()
 
 

@@ -14,7 +14,7 @@ from kinelex.models.layers import Context, seeded_rng
 from kinelex.tokenizers import Tokenizer, Tokens
 
 
-def rounded_up(mask: Tensor, multiple: int = 128) -> Tensor:
+def pad_count_to_multiple(mask: Tensor, multiple: int = 128) -> Tensor:
     """`mask`, with more entries set until their count is a multiple. Each new matrix size costs a CPU a fresh plan."""
     missing = -mask.sum() % multiple
     unset_so_far = (~mask).flatten().cumsum(0).view_as(mask)
@@ -42,7 +42,7 @@ class TokenHead(Head):
         )
         if self.tokenizer.stepwise:  # padded dimensions are read back, so they train
             real = real & mask.any(2, keepdim=True).expand_as(mask).flatten(1)
-        scored = rounded_up(real)
+        scored = pad_count_to_multiple(real)
         logits = self.decoder(context, ids.clamp(min=0), scored)
         return nn.functional.cross_entropy(logits, ids.masked_fill(~real, -1)[scored], ignore_index=-1)
 

@@ -98,7 +98,7 @@ def _layouts_of(chunks: Array) -> Array:
     negative = chunks[:, 0, -1] == PADDINGS[1]
     used = (chunks != np.where(negative, PADDINGS[1], PADDINGS[0])[:, None, None]).any(1)
     widths = (used * np.arange(dims)).max(1) + 1
-    widths = np.where(negative, -(-widths // WIDTH_STEP) * WIDTH_STEP, widths)
+    widths = np.where(negative, widths + -widths % WIDTH_STEP, widths)
     return np.asarray(np.minimum(2 * widths + negative, 2 * dims))
 
 
