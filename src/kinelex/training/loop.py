@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim.swa_utils import AveragedModel
@@ -124,7 +125,12 @@ class Loop:
         steps = batches.load(state.step, accelerator.device)
         began, saved = clock() - state.seconds, state.seconds
         folder = self.folder if accelerator.is_main_process else None
-        with progress(f"Training {self.network.head.blueprint.recipe}", show) as report, scalar_log(folder) as log:
+        with (
+            progress(f"Training {self.network.head.blueprint.recipe}", show) as report,
+            scalar_log(folder) as log,
+            # After each small product, NumPy's idle threads would spin on the cores that PyTorch needs.
+            ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1),
+        ):
             while (done := self._share_done()) < 1:
                 rate = self.learning_rate * min(done / WARM_UP + 0.01, 1) * (1 - done)
                 asked = clock()
