@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from kinelex.workflows.compare import compare as compare
     from kinelex.workflows.encode import encode as encode
     from kinelex.workflows.evaluate import evaluate as evaluate
+    from kinelex.workflows.examples import ActionExamples as ActionExamples
     from kinelex.workflows.fit import fit as fit
     from kinelex.workflows.mixture import fit_mixture as fit_mixture
     from kinelex.workflows.mixture import train_mixture as train_mixture
@@ -58,6 +59,7 @@ _EXPORTS = {
     "data.mixture": ["Mixture"],
     "tokenizers.stored": ["TokenDataset"],
     "workflows.encode": ["encode"],
+    "workflows.examples": ["ActionExamples"],
     "workflows.fit": ["fit"],
     "workflows.mixture": ["fit_mixture", "train_mixture"],
     "models.generation": ["ActionCollator", "ActionConstraint"],

@@ -42,12 +42,16 @@ def fit(
     if data.states is None:
         raise KinelexError(f"{data.name} has no state to code relative to. Name one with --state, or fit without.")
     sample = chunks.sample(SAMPLE_VALUES // chunks[0].size + 1)
-    targets, states = np.asarray(sample), data.states[sample.starts]
-    window = Window(states, states[:, None], targets, sample.mask)
-    columns = choose_anchors(data, window, parked_actions(data.actions, data.episode_ends, data.states))
+    states = data.states[sample.starts]
+    return fit_relative(data, Window(states, states[:, None], np.asarray(sample), sample.mask), tokenizer, **options)
+
+
+def fit_relative(data: Dataset, sample: Window, tokenizer: str, **options: Any) -> Tokenizer:
+    """A tokenizer for the offsets of a `sample` of `data` from its states."""
+    columns = choose_anchors(data, sample, parked_actions(data.actions, data.episode_ends, data.states))
     if options.get("tolerance") is not None:  # composing rotations would not keep a bound on each of their numbers
         columns = [None if d.rotation else column for d, column in zip(data.space.dimensions, columns, strict=True)]
-    offsets = Anchors(data.space, columns, data.state_names).offsets(targets, states)
+    offsets = Anchors(data.space, columns, data.state_names).offsets(sample.actions, sample.origin)
     fitted = fit_tokenizer(tokenizer, offsets, space=data.space, **options)
     return replace(fitted, fps=data.fps, relative={"columns": columns, "state_names": data.state_names})
 
