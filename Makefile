@@ -5,7 +5,7 @@ SCENES := gym-aloha gym-pusht
 
 .PHONY: demo test lint installs browser opengl lock lerobot
 
-demo: .venv/.core
+demo: .venv/.train
 	$(BIN)/kinelex demo --out out/demo
 
 test: .venv/.dev browser opengl
@@ -21,6 +21,10 @@ lint: .venv/.dev
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv
 	$(INSTALL) --editable .
+	touch $@
+
+.venv/.train: .venv/.core
+	$(INSTALL) --editable ".[train]"
 	touch $@
 
 # Without their dependencies: openpi-client pins NumPy below 2, and the others want packages with no build for 3.14.

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -56,19 +57,17 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         out = Path(temporary)
         run("`--help`", "--help")
-        run(
-            "`compare aloha_transfer_cube`, first run (compiling)",
-            "compare",
-            ALOHA,
-            "--out",
-            out,
-            NUMBA_CACHE_DIR=temporary,
-        )
-        run("`compare aloha_transfer_cube`", "compare", ALOHA, "--out", out, NUMBA_CACHE_DIR=temporary)
-        run("`compare`, ten times the frames", "compare", write_frames(out / "ten.parquet", 200_000), "--out", out)
+        compare = partial(run, NUMBA_CACHE_DIR=temporary)
+        quick = "--no-train", "--out", out
+        larger = write_frames(out / "ten.parquet", 200_000)
+        compare("`compare aloha_transfer_cube --no-train`, first run (compiling)", "compare", ALOHA, *quick)
+        compare("`compare aloha_transfer_cube --no-train`", "compare", ALOHA, *quick)
+        compare("The same, ten times the frames", "compare", larger, *quick)
+        compare("`compare aloha_transfer_cube`, with the trial", "compare", ALOHA, "--out", out)
+        compare("The same, ten times the frames", "compare", larger, "--out", out)
         for frames in 1_000_000, 10_000_000:
             path, fitted = write_frames(out / f"{frames}.parquet", frames), out / f"cascade-{frames}"
             run(f"`inspect`, {frames:,} frames", "inspect", path)
             run(f"`fit`, {frames:,} frames", "fit", path, "--tokenizer", "cascade", "--out", fitted)
             run(f"`encode`, {frames:,} frames", "encode", path, "--tokenizer", fitted, "--out", out / f"ids-{frames}")
-        run("`compare`, 10,000,000 frames", "compare", path, "--out", out)
+        run("`compare --no-train`, 10,000,000 frames", "compare", path, *quick)

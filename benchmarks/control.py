@@ -1,5 +1,6 @@
 """Closed-loop figures: `python -m benchmarks.control STUDY`. Policies are kept in out/control, and reused."""
 
+import re
 import time
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import torch
 from cyclopts import App
 
 import kinelex
@@ -21,6 +23,7 @@ from kinelex.sim.tasks import METAWORLD_TASKS, find_task, obstacle
 from kinelex.training import loop
 
 OUT = Path("out/control")
+MANUAL_PAGE = Path("docs/own-model.md")
 BUDGETS = {"pusht-pixels": 30, "aloha-cube": 5, "aloha-cube-pixels": 30, "metaworld-pixels": 60}
 app = App()
 
@@ -97,6 +100,24 @@ def tokens(task: str, *recipes: str, seeds: tuple[int, ...] = (0, 1), episodes: 
         print_row(task, recipe, seed, *closed_loop(result), *figures)
 
 
+@app.command
+def own_model(*seeds: int, steps: int = 6000):
+    """The `Writer` of the manual's page on your own model, exactly as it stands there, on `aloha-cube`."""
+    blocks = re.findall(r"```python\n(.*?)```", MANUAL_PAGE.read_text(), re.DOTALL)
+    page = {}
+    exec(next(block for block in blocks if "class Writer" in block), page)
+    data = demonstrations(find_task("aloha-cube"))
+    print_row("Seed", "Success", "Score", "CPU minutes", "Outcomes", header=True)
+    for seed in seeds or range(2):
+        began = time.process_time()
+        torch.manual_seed(seed)
+        writer = page["Writer"](data)
+        writer.learn(steps)
+        minutes = (time.process_time() - began) / 60
+        result = kinelex.evaluate(writer, "aloha-cube", episodes=200, seed=seed)
+        print_row(seed, *closed_loop(result), f"{minutes:.1f}", outcomes(result))
+
+
 def unguarded(policy):
     """The same weights, with only the declared limits."""
     guard = Guard(envelopes=[Envelope()] * len(policy.space), spelling=policy.pipeline.guard.spelling)
@@ -151,25 +172,21 @@ def delay():
 
 
 @app.command
-def advice(*tasks: str, minutes: float = 0.5):
-    """Does the recommendation hold? Success of the advised head, the best one and flow."""
-    heads = ["regression", "cascade", "flow"]
-    print_row("Task", "Advised", "Its success", "Best measured", "Always flow", "All heads", header=True)
+def advice(*tasks: str, minutes: float = 1):
+    """Does the advice from the demonstrations alone hold? Each head trains for `minutes`, and runs 100 episodes."""
+    loop.clock = time.process_time
+    print_row("Task", "Advised", "Within the best's interval", "Success of each head", header=True)
     for name in tasks or ("obstacle", "obstacle-arms", "pusht", *(f"metaworld-{name}" for name in METAWORLD_TASKS)):
-        data = demonstrations(find_task(name))
-        advised = kinelex.compare(data, task=name, tokenizers=[]).recommendation.head
-        result = kinelex.compare(data, task=name, train=True, heads=None if name == "pusht" else heads, minutes=minutes)
+        task = find_task(name)
+        result = kinelex.compare(demonstrations(task), horizon=task.horizon, tokenizers=["cascade"])
         write_report(result, OUT / f"report-{name}")
-        rates = {head.name: f"{head.closed_loop.success_rate:.0%}" for head in result.heads}
-        best = result.heads[0].name
-        print_row(
-            name,
-            advised,
-            rates[advised],
-            f"{best} {rates[best]}",
-            rates["flow"],
-            ", ".join(f"{k} {v}" for k, v in rates.items()),
-        )
+        runs = {
+            head.name: kinelex.evaluate(trained(task, head.name, minutes=minutes, label="-advice"), task)
+            for head in result.heads
+        }
+        advised, best = result.recommendation.head, max(runs.values(), key=lambda run: run.success_rate)
+        holds = advised is not None and runs[advised].success_rate >= best.success_interval[0]
+        print_row(name, advised, holds, ", ".join(f"`{head}` {run.success_rate:.0%}" for head, run in runs.items()))
 
 
 @app.command

@@ -6,73 +6,15 @@ import pytest
 import kinelex
 from kinelex import ActionSpace, Dataset, Dimension
 from kinelex.actions import Statistics
-from kinelex.analysis.ambiguity import measure_ambiguity
-from kinelex.analysis.scores import Episode, Evaluation, energy_score, paired, wilson
-
-
-def choices(targets, states, steps=4, **options):
-    """One episode for each target, which it holds."""
-    states = np.reshape(states, (len(targets), -1))
-    return Dataset(
-        np.repeat(targets, steps)[:, None],
-        steps * np.arange(1, len(targets) + 1),
-        4,
-        states.repeat(steps, 0),
-        **options,
-    )
-
-
-def share(data):
-    return measure_ambiguity(data, 2, np.ones(1)).share
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_modes_are_told_from_noise_and_from_what_the_state_decides(seed):
-    rng = np.random.default_rng(seed)
-    sides, noise, cue = rng.permutation(np.repeat([-1.0, 1.0], 50)), rng.normal(size=(100, 3)), rng.normal(size=100)
-    assert share(choices(sides, np.zeros(100))) > 0.9
-    assert share(choices(sides + 0.1 * cue, noise)) > 0.8
-    assert share(choices(sides, sides)) == 0
-    assert share(choices(np.sign(cue), cue)) == 0
-    assert share(choices(sides, np.column_stack([1e-3 * sides, noise]))) == 0
-    assert share(choices(sides, noise, tasks=[f"go {side}" for side in sides])) == 0
-    for one_mode in cue, rng.uniform(-1, 1, 100), rng.standard_t(3, 100):
-        assert share(choices(one_mode, noise)) <= 0.1
-
-
-def test_the_average_of_two_modes_is_a_chunk_nobody_demonstrated():
-    result = kinelex.compare(choices(np.resize([-1.0, 1.0], 20), np.zeros(20)), tokenizers=["bins"])
-    moment = result.ambiguity.moments[0]
-    assert abs(moment.average[0]) < 0.06
-    assert {abs(chunk[0]) for chunk in moment.chunks} == {1}
-    assert result.recommendation.head == "cascade"
-    assert {reason.basis for reason in result.recommendation.reasons} == {"measured", "rule of thumb"}
-
-
-def test_one_episode_is_never_ambiguous_with_itself():
-    actions = np.tile(np.resize([-1.0, -1, 1, 1], 40), 20)[:, None]
-    assert share(Dataset(actions, 40 * np.arange(1, 21), 10, np.tile(np.arange(40.0), 20)[:, None])) == 0
-
-
-def test_it_says_when_the_data_cannot_tell():
-    sides = np.resize([-1.0, 1.0], 40)
-    cases = {
-        "no states": Dataset(sides.repeat(2)[:, None], np.arange(2, 82, 2)),
-        "too few": choices(sides[:6], np.zeros(6)),
-    }
-    for reason, data in cases.items():
-        result = measure_ambiguity(data, 2, np.ones(1))
-        assert result.share is None
-        assert reason in result.explanation
-    assert (
-        "unread camera (wrist)"
-        in measure_ambiguity(choices(sides, 0 * sides, absent_cameras=["wrist"]), 2, np.ones(1)).explanation
-    )
+from kinelex.analysis.prediction import Misses
+from kinelex.analysis.scores import Episode, Evaluation, paired, wilson
 
 
 def test_slow_motion_that_decodes_flat_is_reported():
     ramps = np.linspace(-1, 1, 20)[:, None] + np.linspace(-0.02, 0.02, 10)
-    result = kinelex.compare(Dataset(ramps.reshape(-1, 1), 10 * np.arange(1, 21), 10), tokenizers=["fast", "bins"])
+    result = kinelex.compare(
+        Dataset(ramps.reshape(-1, 1), 10 * np.arange(1, 21), 10), tokenizers=["fast", "bins"], train=False
+    )
     fast, bins, continuous = result.representations
     assert (fast.flat_share, bins.flat_share) == (1, 0)
     assert result.baseline.hold_still_max_error == pytest.approx([0.04])
@@ -147,8 +89,13 @@ def test_guesses_are_shown_and_change_nothing(shared):
 def test_energy_score_prefers_a_sampler_to_the_mean():
     rng = np.random.default_rng(0)
     targets = rng.choice([-1.0, 1.0], (4000, 1))
-    assert energy_score(np.zeros((4000, 4, 1)), targets) == 1
-    assert energy_score(rng.choice([-1.0, 1.0], (4000, 4, 1)), targets) == pytest.approx(0.5, abs=0.03)
+
+    def energy(samples):
+        misses = (samples - targets)[..., None, None]
+        return Misses(np.zeros(4000), np.ones((4000, 1), bool), misses, misses[:, 0], misses[:, 0]).energy().mean()
+
+    assert energy(np.zeros((4000, 4))) == 1
+    assert energy(rng.choice([-1.0, 1.0], (4000, 4))) == pytest.approx(0.5, abs=0.03)
 
 
 def test_intervals_and_pairs():
@@ -158,12 +105,3 @@ def test_intervals_and_pairs():
     assert wilson(16, 20) == pytest.approx((0.58, 0.92), abs=0.005)
     assert [paired(wins(16), wins(other)).verdict for other in (14, 16, 5)] == ["no clear difference"] * 2 + ["better"]
     assert paired(wins(10), wins(16)).success_p_value == pytest.approx(2 / 64)
-
-
-def test_regression_is_advised_only_where_the_state_decides_the_motion():
-    rng = np.random.default_rng(0)
-    states = rng.uniform(-1, 1, (40, 1)) + np.linspace(0, 1, 20)
-    for noise, head in (0, "regression"), (0.3, "cascade"):
-        actions = states + rng.normal(0, noise, states.shape)
-        data = Dataset(actions.reshape(-1, 1), 20 * np.arange(1, 41), 5, states.reshape(-1, 1))
-        assert kinelex.compare(data, tokenizers=[]).recommendation.head == head

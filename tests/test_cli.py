@@ -28,9 +28,8 @@ def test_demo_runs_without_torch(tmp_path):
     assert [result["dataset"][key] for key in ("episodes", "frames", "dims", "fps")] == [100, 4000, 2, 20]
     rows = {row["name"]: row for row in result["representations"]}
     assert (rows["cascade"]["tokens_max"], rows["bins"]["tokens_mean"]) == (4, 40)
-    assert result["recommendation"]["tokenizer"] == "cascade"
     assert 0.03 < result["ambiguity"]["share"] < 0.5
-    assert result["recommendation"]["head"] == "cascade"
+    assert result["recommendation"]["head"] is None
 
 
 def test_help_imports_nothing_heavy():
@@ -56,7 +55,7 @@ def test_the_page_works_offline_and_text_stays_text(tmp_path, capsys):
     data = kinelex.Dataset(
         demos.actions, demos.episode_ends, 10, demos.states, space, name=HOSTILE, tasks=[HOSTILE] * 40
     )
-    result = kinelex.compare(data)
+    result = kinelex.compare(data, heads=["l1"], minutes=0.005)
     show_comparison(result)
     assert "[bold]$\\frac$ {{7*7}} \\x1b[2J" in capsys.readouterr().out
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -68,10 +67,10 @@ def test_the_page_works_offline_and_text_stays_text(tmp_path, capsys):
         assert page.text_content("h1") == page.text_content(".task") == HOSTILE
         tops = [
             page.locator(part).bounding_box()["y"]
-            for part in ("#verdict", "#staircase svg", "#curves svg", "#moments svg")
+            for part in ("#verdict", "#trial svg", "#staircase svg", "#curves svg", "#moments svg")
         ]
         assert tops == sorted(tops)
-        assert "with the cascade head" in page.text_content("#verdict")
+        assert "Regression would average" in page.text_content("#verdict")
         assert "regression's average" in page.text_content("#moments")
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
 
@@ -85,7 +84,7 @@ def test_fit_saves_a_tokenizer_that_keeps_its_tolerance(cli, shared, tmp_path):
 
 
 def test_compare_reports_refusals_and_budgets(cli, shared, tmp_path):
-    options = "--fps", 5, "--tolerance", 1e-4, "--max-tokens", 30, "--json"
+    options = "--fps", 5, "--tolerance", 1e-4, "--max-tokens", 30, "--no-train", "--json"
     result = json.loads(cli("compare", shared / "data/bridge_rlds", "--out", tmp_path, *options))
     assert "best it can do" in result["refused"]["openvla"]
     cascade = next(row for row in result["representations"] if row["name"] == "cascade")

@@ -81,7 +81,9 @@ def install_and_run(folder, requirement, code):
         subprocess.run([sys.executable, "-m", "pip", *install, "--no-deps", "gym-aloha", "gym-pusht"], check=True)
     np.savez(folder / "d.npz", action=np.sin(np.arange(120.0))[:, None], episode_ends=np.arange(20, 121, 20), fps=5)
     subprocess.run(
-        [folder / "env/bin/kinelex", "compare", "d.npz", "--tokenizers", "bins", "--out", "."], cwd=folder, check=True
+        [folder / "env/bin/kinelex", "compare", "d.npz", "--tokenizers", "bins", "--no-train", "--out", "."],
+        cwd=folder,
+        check=True,
     )
     subprocess.run([interpreter, "-c", f"import kinelex; {code}"], cwd=folder, check=True)
     assert json.loads((folder / "report.json").read_text())["representations"][0]["tokens_mean"] == 5

@@ -68,7 +68,7 @@ def test_a_large_dataset_is_sampled_and_says_so(tmp_path, monkeypatch, cli):
         [streamed.mean, streamed.std, streamed.max], [exact.mean, exact.std, exact.max], atol=1e-12
     )
     np.testing.assert_allclose((actions < streamed.q99).mean(0), 0.99, atol=0.001)
-    result = json.loads(cli("compare", path, "--tokenizers", "bins", "--out", tmp_path / "out", "--json"))
+    result = json.loads(cli("compare", path, "--tokenizers", "bins", "--no-train", "--out", tmp_path / "out", "--json"))
     assert result["dataset"]["frames"] == 20_000
     assert any("random sample" in finding["message"] for finding in result["findings"])
     assert "random sample" in cli("fit", path, "--tokenizer", "bins", "--tolerance", 0.1, "--out", tmp_path / "bins")

@@ -8,6 +8,7 @@ import pytest
 import kinelex
 from kinelex import Dataset, KinelexError, RemotePolicy, load_policy, load_space
 from kinelex.base.errors import OutputError
+from kinelex.base.storage import to_json
 from kinelex.data.obstacle import Obstacle
 from tests.conftest import TINY, serving, waves
 
@@ -84,7 +85,12 @@ def test_a_policy_knows_its_own_episodes_in_any_set_and_through_a_server(tmp_pat
     assert kinelex.evaluate(policy, data.select([13, 0, 3]), moments=4).episodes == [0, 2]
     assert kinelex.evaluate(policy, data.select([0, 1]), moments=4).held_out is False
     with serving(policy) as (url, _), RemotePolicy(url) as remote:
-        assert kinelex.evaluate(remote, data, moments=30).figures() == score.figures()
+        served = kinelex.evaluate(remote, data, moments=30)
+
+    def rounded(result):  # a local policy answers in batches, whose float32 sums differ in the last place
+        return json.loads(to_json(result.figures()), parse_float=lambda text: pytest.approx(float(text), abs=1e-5))
+
+    assert json.loads(to_json(served.figures())) == rounded(score)
 
 
 def test_too_few_episodes_give_a_score_that_is_not_passed_off_as_held_out():

@@ -194,7 +194,7 @@ def test_a_registered_tokenizer_joins_the_comparison(monkeypatch):
 
     monkeypatch.setitem(TOKENIZERS, "sign", None)
     kinelex.register_tokenizer(Sign)
-    result = kinelex.compare(Obstacle().demonstrations(10), tokenizers=["sign"])
+    result = kinelex.compare(Obstacle().demonstrations(10), tokenizers=["sign"], train=False)
     assert [(point.study, point.name, point.tokens_mean) for point in result.tradeoffs] == [("error", "sign", 20)]
     row = result.representations[0]
     assert (row.name, row.tokens_mean) == ("sign", 20)

@@ -14,7 +14,6 @@ from kinelex import ActionSpace, Dataset, Dimension, KinelexError, load_policy
 from kinelex.actions import ConvertUnits
 from kinelex.data.obstacle import Obstacle
 from kinelex.models import heads
-from kinelex.models.recipes import RECIPES
 from kinelex.sim.tasks import find_task
 from kinelex.training import loop
 from tests.conftest import ENOUGH, TINY, free_port, python
@@ -208,22 +207,6 @@ def test_metaworld_is_learnt_from_its_expert(monkeypatch):
     assert kinelex.evaluate(policy, "metaworld-door-open", episodes=6).success_rate > 0.6
 
 
-def test_compare_trains_heads_in_closed_loop_or_by_proxy(cli, tmp_path, monkeypatch):
-    monkeypatch.setitem(RECIPES, "mine", None)
-    kinelex.register_head("mine", lambda b, _: heads.RegressionHead(b, heads.Regressor(b), power=2))
-    options = "--train", "--heads", "mine,flow", "--minutes", 0.08, "--tokenizers", "bins", "--out", tmp_path
-    assert "closed loop" in cli("compare", "--task", "obstacle", "--eval-episodes", 20, *options)
-    first, second = json.loads((tmp_path / "report.json").read_text())["heads"]
-    assert (first["name"], second["versus_best"]["verdict"], first["sequential_steps"]) == ("flow", "worse", 4)
-    data = Obstacle().demonstrations(40)
-    np.savez(tmp_path / "d.npz", action=data.actions, state=data.states, episode_ends=data.episode_ends, fps=10)
-    cli("compare", tmp_path / "d.npz", *options)
-    assert "energy score (proxy)" in (tmp_path / "report.html").read_text()
-    assert all(
-        0 < head["proxy_energy_score"] < 0.3 for head in json.loads((tmp_path / "report.json").read_text())["heads"]
-    )
-
-
 @pytest.mark.parametrize("recipe", ["flow-l1", "act", "fast", "tokens", "parallel", "cascade"])
 def test_an_export_gives_the_same_actions_without_torch(trained, cli, tmp_path, recipe):
     policy = load_policy(folder := trained(recipe, ENOUGH.get(recipe, 150)))
@@ -251,18 +234,3 @@ def test_a_wild_output_fails_its_episode_and_can_still_be_timed(trained, monkeyp
     monkeypatch.setattr(policy.backend, "sample", lambda *_: np.full((1, 10, 2), 99.0))
     assert kinelex.evaluate(policy, "obstacle", episodes=3).outcomes == {"error": 3}
     assert kinelex.profile(policy, 0.01).calls >= 20
-
-
-def test_a_head_that_answers_nan_gets_no_score(monkeypatch):
-    class Broken(heads.RegressionHead):
-        def generate(self, context, noise):
-            return super().generate(context, noise) * torch.nan
-
-    monkeypatch.setitem(RECIPES, "broken", None)
-    kinelex.register_head("broken", lambda b, _: Broken(b, heads.Regressor(b), power=2))
-    options = {"tokenizers": ["cascade"], "train": True, "heads": ["broken", "cascade"], "minutes": 0.01}
-    result = kinelex.compare(Obstacle().demonstrations(20), **options)
-    assert [(head.name, head.representation) for head in result.heads] == [("cascade", "continuous")]
-    assert "nan" in result.refused["The broken head"]
-    assert result.recommendation.representation == "continuous"
-    assert "nothing here shows that a model can learn it" in result.recommendation.summary

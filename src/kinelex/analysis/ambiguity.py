@@ -1,35 +1,38 @@
-"""Where similar observations were followed by clearly different chunks in different episodes.
+"""Where a policy would meet a fork: the same observation, followed by clearly different paths in different episodes.
 
-A moment's neighbours are the nearest frame of each other episode, so one episode's own frames never vote. They are
-ambiguous if their chunks fall into two groups, further apart than noise would put them, that the state cannot tell
-apart.
+The average of such paths is one that nobody took. Chunks that follow one path at different times are no fork.
 """
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import pairwise
-from operator import itemgetter
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from kinelex.actions import ActionSpace
+from kinelex.analysis.modes import FALSE_ALARMS, LEAST_GAP, Split, split_by_path, split_by_step, told_apart
+from kinelex.analysis.neighbours import Pool
+from kinelex.analysis.views import Views
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.data import Dataset
 from kinelex.data.dataset import held_out
 
-LEAST_EPISODES, MOST_EPISODES = 10, 400
-NEIGHBOURS = 24
-MOMENTS, CANDIDATES = 500, 60_000
-FALSE_ALARMS = 0.01
-"""The share of moments with one flat mode, the hardest case, that pass for two."""
-LEAST_GAP = 0.1
-"""Modes differ by at least this much, RMS over the chunk, in half ranges of one dimension."""
-TOLD_APART = 0.85
+LEAST_NEIGHBOURS = 9
+MOST_EPISODES = 400
+FILMED_FRAMES, LEAST_FILMED_EPISODES = 25_000, 40
+"""With cameras, the episodes are those that hold about this many frames: any of them may have to be decoded."""
+MOMENTS = 400
+LEAST_JUDGED = 0.2
+"""With near neighbours at a smaller share of the moments, the data cannot tell."""
+STATIONS = 8
+"""A chunk is compared at this many of its steps."""
+SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Moment:
-    """One ambiguous moment, along the dimension in which its modes differ most. Values are in robot units."""
+    """One fork, along the dimension in which its paths differ most. Values are in robot units."""
 
     episode: int
     frame: int
@@ -40,167 +43,209 @@ class Moment:
     modes: list[int]
     average: list[float]
     """What squared-error regression would answer."""
+    pictures: dict[str, list[bytes]]
+    """By camera, a JPEG file for each mode: the nearest moment from which that path was taken."""
 
 
 @dataclass(frozen=True)
 class Ambiguity:
     share: float | None
-    """Of held-out moments, those with several modes; `None` where the data cannot tell."""
+    """Of the judged moments, the forks; `None` where the data cannot tell."""
     explanation: str
+    has_forks: bool | None = None
+    """Whether there are more than chance would give."""
+    judged_share: float = 0.0
+    """Of the held-out moments, those with enough near neighbours."""
     episode_share: float | None = None
-    """Of held-out episodes, those that pass such a moment."""
-    unexplained: float | None = None
-    """The spread among neighbours that the state does not explain, as a share of the motion that follows a moment."""
+    """Of the held-out episodes, those that pass a fork."""
+    timing_share: float | None = None
+    """Of the judged moments, those with one path that is taken at two clearly different times or speeds."""
+    by_inputs: dict[str, float] = field(default_factory=dict)
+    """What `share` would be for a policy that reads less."""
     unread_cameras: list[str] = field(default_factory=list)
     moments: list[Moment] = field(default_factory=list)
 
 
-def measure_ambiguity(data: Dataset, horizon: int, scale: Array) -> Ambiguity:
-    """`scale` (D,) is each dimension's half range."""
-    cameras = list(dict.fromkeys([*data.cameras, *data.absent_cameras]))
+class _Fork(NamedTuple):
+    query: int
+    neighbours: Array
+    split: Split
+
+
+class _Survey(NamedTuple):
+    forks: list[_Fork]
+    judged: int
+    timing: int
+
+    @property
+    def share(self) -> float:
+        return len(self.forks) / max(self.judged, 1)
+
+
+def measure_ambiguity(data: Dataset, horizon: int, scale: Array, meanings: ActionSpace | None = None) -> Ambiguity:
+    """Given the state, its recent motion, the task text and the cameras.
+
+    Args:
+        scale: (D,), each dimension's half range.
+        meanings: Says which dimensions are deltas or velocities; by default the data's own space.
+    """
     usable = np.flatnonzero(data.episode_lengths >= horizon)
     if data.states is None:
-        return Ambiguity(
-            None,
-            "The data cannot tell: it has no states, so similar observations cannot be found.",
-            unread_cameras=cameras,
+        return _unknown("it has no states, so similar observations cannot be found")
+    if len(usable) <= LEAST_NEIGHBOURS:
+        return _unknown(f"{len(usable)} episodes are too few to tell modes from noise; it takes {LEAST_NEIGHBOURS + 1}")
+    cameras = [name for name in data.cameras if name not in data.absent_cameras]
+    filmed = max(LEAST_FILMED_EPISODES, int(FILMED_FRAMES / data.episode_lengths.mean()))
+    kept = usable[spread_indices(len(usable), min(MOST_EPISODES, filmed if cameras else MOST_EPISODES))]
+    pool = Pool.of(data, kept, horizon)
+    search = _Search(pool, pool.queries(kept[held_out(len(kept))], MOMENTS), scale, (meanings or data.space).rates())
+
+    surveys = {"the state": search.survey(pool.state, np.zeros_like(pool.tasks))}
+    if pool.tasks.any():
+        surveys["and the task text"] = search.survey(pool.state, pool.tasks)
+    surveys["and recent motion"] = blind = search.survey(np.hstack([pool.state, pool.motion]), pool.tasks, timing=True)
+    judged_share = blind.judged / len(search.queries)
+    if judged_share < LEAST_JUDGED:
+        return _unknown(
+            f"at only {judged_share:.0%} of the held-out moments did {LEAST_NEIGHBOURS} other episodes of the same "
+            "task come near. Record more episodes that overlap"
         )
-    if len(usable) < LEAST_EPISODES:
-        reason = (
-            f"The data cannot tell: {len(usable)} episodes are too few to separate modes from noise; "
-            f"it takes {LEAST_EPISODES}."
-        )
-        return Ambiguity(None, reason, unread_cameras=cameras)
-    kept = usable[spread_indices(len(usable), MOST_EPISODES)]
-    chunks = data.chunks(horizon)
-    episodes = data.episode_of(chunks.starts)
-    rows = np.flatnonzero(np.isin(episodes, kept))
-    rows = rows[spread_indices(len(rows), CANDIDATES)]
-    chunks, episodes = chunks.take(rows), episodes[rows]
-    states = _features(data, chunks.starts)
-    held = np.flatnonzero(held_out(len(data.episode_ends))[episodes])
-    held = held if len(held) else np.arange(len(episodes))
-    queries = np.sort(np.random.default_rng(0).permutation(held)[:MOMENTS])
 
-    def targets(rows: Array, centre: Array) -> Array:
-        return np.asarray(data.space.difference(np.asarray(chunks.take(rows)), centre) / scale).reshape(len(rows), -1)
+    views = Views(data, cameras, [pool.chunks.starts[fork.neighbours] for fork in blind.forks])
 
-    sample = spread_indices(len(chunks), 4000)
-    trend = np.linalg.solve(
-        states[sample].T @ states[sample] + 0.01 * len(sample) * np.eye(states.shape[1]),
-        states[sample].T @ targets(sample, data.space.mean(data.actions[chunks.starts[sample]])),
-    )
-    bounds = np.flatnonzero(np.diff(episodes, prepend=-1, append=-1))
-    found, spreads, motions = [], [], []
-    for query, near in zip(queries, _neighbours(states, bounds, queries), strict=True):
-        own, local = chunks[query], states[near] - states[query]
-        raw = targets(near, own[0])
-        values = raw - local @ trend
-        values -= values.mean(0)
-        eigenvalues, eigenvectors = np.linalg.eigh(values @ values.T)
-        separation, gap, modes = _split(eigenvectors[:, -1] * np.sqrt(max(eigenvalues[-1], 0) / horizon))
-        spreads.append(np.mean(_left_out_residuals(local, values) ** 2))
-        motions.append(np.mean(raw**2))
-        real = np.linalg.norm(raw[modes].mean(0) - raw[~modes].mean(0)) / np.sqrt(horizon)
-        if separation > _threshold(len(near)) and min(gap, real) > LEAST_GAP and not _told_apart(local, modes):
-            futures = own[0] + data.space.difference(np.asarray(chunks.take(near)), own[0])
-            moment = _moment(data, int(episodes[query]), int(chunks.starts[query]), futures, modes, scale, separation)
-            found.append((real * min(separation, 10) * modes.var(), moment))  # an even split shows best
-    clearest = {moment.episode: (rank, moment) for rank, moment in sorted(found, key=itemgetter(0))}
-    shown = [moment for _, moment in sorted(clearest.values(), key=itemgetter(0), reverse=True)[:3]]
-    episode_share = len(clearest) / len(set(episodes[queries]))
-    unexplained = float(np.sqrt(np.mean(spreads) / max(float(np.mean(motions)), LEAST_GAP**2 / len(scale))))
-    explanation = _explain([moment for _, moment in found], len(queries), episode_share, cameras)
-    return Ambiguity(len(found) / len(queries), explanation, episode_share, unexplained, cameras, shown)
+    def seeing(names: list[str]) -> _Survey:
+        def is_shown(fork: _Fork) -> bool:
+            frames = pool.chunks.starts[fork.neighbours]
+            return any(told_apart(views.thumbnails(name, frames), fork.split.modes) for name in names)
 
+        return blind._replace(forks=[fork for fork in blind.forks if not is_shown(fork)])
 
-def _moment(
-    data: Dataset, episode: int, row: int, futures: Array, modes: Array, scale: Array, separation: float
-) -> Moment:
-    dim = int((((futures[modes].mean(0) - futures[~modes].mean(0)) / scale) ** 2).sum(0).argmax())
-    frame, lines = row - int(data.episode_starts[episode]), futures[..., dim]
-    drawn = lines.tolist(), modes.astype(int).tolist(), lines.mean(0).tolist()
-    return Moment(episode, frame, data.space.names[dim], min(separation, 1e3), *drawn)
-
-
-def _explain(found: list[Moment], moments: int, episode_share: float, cameras: list[str]) -> str:
-    text = (
-        f"At {len(found)} of {moments} held-out moments, similar states in other episodes were followed by clearly "
-        "different chunks"
-    )
-    if found:
-        dimension = Counter(moment.dimension for moment in found).most_common(1)[0][0]
-        text += f", most often in {dimension}; {episode_share:.0%} of the held-out episodes pass such a moment"
-    sentences = [f"{text}."]
-    if 0 < len(found) <= FALSE_ALARMS * moments:
-        sentences.append("Chance alone can give that many.")
+    surveys |= {f"and the camera {name} alone": seeing([name]) for name in cameras if len(cameras) > 1}
+    seen = seeing(cameras)
     if cameras:
-        sentences.append(f"The data cannot tell whether an unread camera ({cameras[0]}) explains such choices.")
-    elif found:
-        sentences.append("Only the state and the task text were read; what else the demonstrator saw may explain them.")
-    return " ".join(sentences)
+        surveys["and the cameras" if len(cameras) > 1 else f"and the camera {cameras[0]}"] = seen
+
+    # In each episode, the fork that shows best: wide, clean and evenly split.
+    ranked = sorted(seen.forks, key=lambda f: f.split.gap * min(f.split.separation, 10) * f.split.modes.var())
+    clearest = {pool.episodes[fork.query]: fork for fork in ranked}
+    episode_share = len(clearest) / len(set(pool.episodes[search.queries]))
+    shown = [fork for fork in reversed(ranked) if clearest[pool.episodes[fork.query]] is fork][:SHOWN]
+    has_forks = _beyond_chance(seen)
+    dimensions = Counter(data.space.names[search.widest_dimension(fork)] for fork in seen.forks)
+    return Ambiguity(
+        share=seen.share,
+        explanation=_explain(seen, has_forks, dimensions, episode_share, data.absent_cameras),
+        has_forks=has_forks,
+        judged_share=judged_share,
+        episode_share=episode_share,
+        timing_share=seen.timing / seen.judged,
+        by_inputs={inputs: survey.share for inputs, survey in surveys.items()},
+        unread_cameras=data.absent_cameras,
+        moments=[_moment(data, search, fork, views) for fork in shown] if has_forks else [],
+    )
 
 
-def _features(data: Dataset, frames: Array) -> Array:
-    """Standardised states, with declared angles on the circle, and the task text as a position of its own."""
-    states = np.asarray(data.states)[frames].astype(np.float64)
-    if (scene := data.space.scene) is not None:
-        angle = states[:, scene.pose[2]]
-        states = np.column_stack([np.delete(states, scene.pose[2], 1), np.cos(angle), np.sin(angle)])
-    if len(data.distinct_tasks) > 1:
-        _, tasks = np.unique([task or "" for task in data.frame_tasks[frames]], return_inverse=True)
-        places = np.random.default_rng(0).normal(size=(tasks.max() + 1, min(int(tasks.max()), 8)))
-        states = np.column_stack([states, places[tasks]])
-    spread = states.std(0)
-    return np.asarray((states - states.mean(0)) / np.where(spread > 1e-6 * abs(states).max(0), spread, np.inf))
+@dataclass(frozen=True, eq=False)
+class _Search:
+    pool: Pool
+    queries: Array
+    scale: Array
+    rates: list[int]
+
+    def survey(self, features: Array, tasks: Array, *, timing: bool = False) -> _Survey:
+        """The forks for a policy that reads `features` (N, F) and `tasks` (N,); and if asked, the timing modes."""
+        trend = self._trend(features)
+        forks, judged, mistimed = [], 0, 0
+        for query, near in zip(self.queries, self.pool.neighbours(features, tasks, self.queries), strict=True):
+            if len(near) < LEAST_NEIGHBOURS:
+                continue
+            judged += 1
+            observed = features[near] - features[query]
+            recorded = self.paths(near, self.pool.chunks[query][0])
+            unexplained = recorded - (observed @ trend).reshape(recorded.shape)
+            if _is_choice(split := split_by_path(unexplained), recorded, observed):
+                forks.append(_Fork(query, near, split))
+            elif timing:
+                mistimed += _is_choice(split_by_step(unexplained), recorded, observed)
+        return _Survey(forks, judged, mistimed)
+
+    def paths(self, rows: Array, origin: Array) -> Array:
+        """Where the chunks at `rows` lead from the action `origin`: (N, stations, D), in half ranges."""
+        chunks = np.asarray(self.pool.chunks.take(rows))
+        paths = self.pool.chunks.space.difference(chunks, origin)
+        paths[..., self.rates] = chunks[..., self.rates].cumsum(1) / chunks.shape[1]
+        return np.asarray(paths[:, self._stations] / self.scale)
+
+    def widest_dimension(self, fork: _Fork) -> int:
+        paths = self.paths(fork.neighbours, self.pool.chunks[fork.query][0])
+        return int((_between(paths, fork.split.modes) ** 2).sum(0).argmax())
+
+    @cached_property
+    def _stations(self) -> Array:
+        return np.unique(np.linspace(0, self.pool.chunks.horizon - 1, STATIONS).round().astype(int))
+
+    def _trend(self, features: Array) -> Array:
+        """(F, stations * D): how paths change with the features over the whole pool, by ridge regression."""
+        chunks = self.pool.chunks
+        rows = spread_indices(len(chunks), 4000)
+        paths = self.paths(rows, chunks.space.mean(chunks.actions[chunks.starts[rows]])).reshape(len(rows), -1)
+        centred = features[rows] - features[rows].mean(0)
+        return np.linalg.solve(centred.T @ centred + 0.01 * len(rows) * np.eye(centred.shape[1]), centred.T @ paths)
 
 
-def _neighbours(states: Array, bounds: Array, queries: Array) -> Array:
-    """For each query, the nearest row in each of the nearest other episodes, whose rows `bounds` delimits."""
-    rows, distances = np.empty((2, len(queries), len(bounds) - 1))
-    for i, (start, stop) in enumerate(pairwise(bounds)):
-        squared = (states[start:stop] ** 2).sum(1) - 2 * states[queries] @ states[start:stop].T
-        rows[:, i] = start + squared.argmin(1)
-        distances[:, i] = np.where((start <= queries) & (queries < stop), np.inf, squared.min(1))
-    distances += 1e-9 * np.random.default_rng(0).random(distances.shape)  # equal states must not favour early episodes
-    return np.take_along_axis(rows, distances.argsort(1)[:, : min(NEIGHBOURS, len(bounds) - 2)], 1).astype(np.int64)
+def _between(paths: Array, modes: Array) -> Array:
+    return np.asarray(paths[modes].mean(0) - paths[~modes].mean(0))
 
 
-def _split(values: Array) -> tuple[float, float, Array]:
-    """The best cut of `values` in two: the gap in standard deviations, the gap itself, and who is above."""
-    order, count = values.argsort(), len(values)
-    least, ordered = max(3, round(0.15 * count)), values[order] - values.mean()
-    sizes = np.arange(least, count - least + 1)
-    gaps = -ordered.cumsum()[sizes - 1] * count / (sizes * (count - sizes))
-    between = gaps**2 * sizes * (count - sizes) / count
-    best = between.argmax()
-    within = np.sqrt(max((ordered**2).sum() - between[best], 0) / (count - 2))
-    return float(gaps[best] / (within + 1e-9)), float(gaps[best]), order.argsort() >= sizes[best]
+def _is_choice(split: Split, recorded: Array, observed: Array) -> bool:
+    """The groups are real, differ as recorded too, and nothing that was observed tells them apart."""
+    if not split.is_real:
+        return False
+    gap = np.linalg.norm(_between(recorded, split.modes)) / np.sqrt(recorded.shape[1])
+    return bool(gap > LEAST_GAP) and not told_apart(observed, split.modes)
 
 
-@cache
-def _threshold(count: int) -> float:
-    """The separation that `count` draws from one flat mode rarely pass."""
-    draws = np.random.default_rng(0).random((1000, count))
-    return float(np.quantile([_split(draw)[0] for draw in draws], 1 - FALSE_ALARMS))
+def _beyond_chance(survey: _Survey) -> bool:
+    from scipy.special import bdtrc
+
+    return bool(survey.forks) and float(bdtrc(len(survey.forks) - 1, survey.judged, FALSE_ALARMS)) < 0.05
 
 
-def _left_out_residuals(states: Array, values: Array) -> Array:
-    """What a ridge regression on the other neighbours' states misses of each neighbour's values."""
-    centred = states - states.mean(0)
-    similarity = centred @ centred.T
-    ridge = 0.01 * np.trace(similarity) / len(states) + 1e-9
-    misses = np.linalg.inv(np.eye(len(states)) + similarity / ridge) - 1 / len(states)
-    return np.asarray(misses @ values / np.diag(misses)[:, None])
+def _moment(data: Dataset, search: _Search, fork: _Fork, views: Views) -> Moment:
+    chunks, modes = search.pool.chunks, fork.split.modes
+    origin = chunks[fork.query][0]
+    dimension = search.widest_dimension(fork)
+    lines = (origin + data.space.difference(np.asarray(chunks.take(fork.neighbours)), origin))[..., dimension]
+    episode = int(search.pool.episodes[fork.query])
+    nearest = chunks.starts[[fork.neighbours[~modes][0], fork.neighbours[modes][0]]]
+    return Moment(
+        episode=episode,
+        frame=int(chunks.starts[fork.query] - data.episode_starts[episode]),
+        dimension=data.space.names[dimension],
+        separation=min(fork.split.separation, 1e3),
+        chunks=lines.tolist(),
+        modes=modes.astype(int).tolist(),
+        average=lines.mean(0).tolist(),
+        pictures=views.photographs(nearest),
+    )
 
 
-def _told_apart(states: Array, modes: Array) -> bool:
-    """Whether the state predicts a left-out neighbour's mode: linearly, by the nearest other, or by one column."""
-    linear = abs(_left_out_residuals(states, modes[:, None].astype(float))[:, 0]) < 0.5
-    distances = np.linalg.norm(states[:, None] - states, axis=2) + np.diag(np.full(len(states), np.inf))
-    closest = distances <= distances.min(1, keepdims=True) + 1e-9
-    nearest = (closest & (modes[:, None] == modes)).sum(1) / closest.sum(1)
-    ordered = np.sign(states[modes, None] - states[~modes]).mean((0, 1))  # ±1 where a column sorts the modes apart
-    if len(states) >= 16 and (abs(ordered) >= 0.9).any():
-        return True
-    return any((right[modes].mean() + right[~modes].mean()) / 2 >= TOLD_APART for right in (linear, nearest))
+def _unknown(reason: str) -> Ambiguity:
+    return Ambiguity(None, f"The data cannot tell whether it has forks: {reason}.")
+
+
+def _explain(survey: _Survey, has_forks: bool, dimensions: Counter[str], episodes: float, unread: list[str]) -> str:
+    count = f"{len(survey.forks)} of {survey.judged} held-out moments"
+    if has_forks:
+        text = (
+            f"At {count}, other episodes that looked the same went on by clearly different paths, most often in "
+            f"{dimensions.most_common(1)[0][0]}. {episodes:.0%} of the held-out episodes pass such a fork."
+        )
+        if unread:
+            text += f" The data cannot tell whether an unread camera ({unread[0]}) explains these choices."
+    else:
+        chance = ", which chance alone can give" if survey.forks else ""
+        text = f"No fork shows: at {count}, episodes that looked the same went on by different paths{chance}."
+    if survey.timing > FALSE_ALARMS * survey.judged:
+        text += f" At {survey.timing} more they differed only in timing."
+    return text

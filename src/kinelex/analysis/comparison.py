@@ -12,8 +12,8 @@ from kinelex.analysis.guess import Guess
 from kinelex.analysis.health import Finding, Summary
 from kinelex.analysis.recommendation import Recommendation
 from kinelex.analysis.representations import Baseline, Representation, Yardstick
-from kinelex.analysis.scores import HeadResult
 from kinelex.analysis.tradeoffs import Point
+from kinelex.analysis.trial import HeadResult
 from kinelex.tokenizers import Tokenizer
 from kinelex.tokenizers.tokens import Lengths
 
@@ -54,12 +54,14 @@ class Comparison:
     baseline: Baseline
     representations: list[Representation]
     refused: dict[str, str]
-    """The tokenizers that could not do what was asked, each with its reason."""
+    """The tokenizers and heads that could not do what was asked, each with its reason."""
     tradeoffs: list[Point]
     ambiguity: Ambiguity
     staircase: Staircase
     heads: list[HeadResult]
     """Trained heads, best first."""
+    ranked_by: str | None
+    """The ratio that ranked them: energy or error."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,42 @@ import numpy as np
 from kinelex.analysis.scores import mean_interval
 from kinelex.base.arrays import Array
 
+MARGIN = 0.05
+"""Ratios that differ by less are a tie, however certain the difference."""
+
+
+class Ratio(NamedTuple):
+    """An error over that of holding still, with what its uncertainty over episodes needs."""
+
+    value: float
+    residuals: dict[int, float]
+    """By episode. Their mean varies from one sample of episodes to the next as `value` does: the delta method."""
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Student's 95% interval, or `None` with one episode."""
+        if len(self.residuals) < 2:
+            return None
+        low, high = mean_interval(np.array(list(self.residuals.values())))
+        return max(self.value + low, 0.0), self.value + high
+
+    def beats(self, other: Ratio) -> bool:
+        """Whether it is clearly the lower, episode by episode. One episode shows nothing clearly."""
+        episodes = self.residuals.keys() & other.residuals.keys()
+        lead = other.value - self.value
+        differences = np.array([other.residuals[episode] - self.residuals[episode] for episode in episodes])
+        return lead > MARGIN and len(episodes) > 1 and lead + mean_interval(differences)[0] > 0
+
+
+class Ratios(NamedTuple):
+    """A policy's two ratios, and those of two baselines at the same moments."""
+
+    energy: Ratio
+    error: Ratio
+    still: Ratio
+    mean: Ratio
+    """Of always answering the data's mean action."""
+
 
 class Misses(NamedTuple):
     """Predictions minus what was recorded, in half ranges, at M moments."""
@@ -48,14 +84,13 @@ class Misses(NamedTuple):
         """The energy ratio and the error ratio."""
         return self.ratio(self.energy()), self.ratio(self.size(self.steady))
 
-    def interval(self, errors: Array) -> tuple[float, float] | None:
-        """Student's 95% interval of `ratio(errors)` over episodes, by the delta method."""
-        episodes = np.unique(self.episodes, return_inverse=True)[1]
-        if (ratio := self.ratio(errors)) is None or not episodes.any():
-            return None
-        own, baseline = np.bincount(episodes, errors), np.bincount(episodes, self.size(self.still))
-        low, high = mean_interval((own - ratio * baseline) / baseline.mean())
-        return max(ratio + low, 0.0), ratio + high
+    def over_episodes(self, errors: Array) -> Ratio:
+        """`ratio(errors)` with its uncertainty. Something must move."""
+        episodes, rows = np.unique(self.episodes, return_inverse=True)
+        own, baseline = np.bincount(rows, errors), np.bincount(rows, self.size(self.still))
+        value = float(own.sum() / baseline.sum())
+        residuals = (own - value * baseline) / baseline.mean()
+        return Ratio(value, dict(zip(episodes.tolist(), residuals.tolist(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -123,7 +158,9 @@ class Score:
     limited_share: float
     """The share of its steps that a limit changed."""
     traces: list[Trace]
+    ratios: Ratios
+    """For comparing it with another policy on the same episodes."""
 
     def figures(self) -> dict[str, Any]:
-        """Everything but the traces."""
-        return {name: value for name, value in vars(self).items() if name != "traces"}
+        """Everything but what is kept for each episode."""
+        return {name: value for name, value in vars(self).items() if name not in ("traces", "ratios")}

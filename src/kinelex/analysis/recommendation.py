@@ -1,139 +1,152 @@
-"""From the measurements to a choice of representation, head and horizon."""
+"""From the measurements to an answer in words: a head, and what precision, length and ambiguity say."""
 
-from dataclasses import dataclass, replace
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from kinelex.analysis.ambiguity import FALSE_ALARMS, Ambiguity
+from kinelex.analysis.ambiguity import Ambiguity
 from kinelex.analysis.representations import Baseline, Representation
-from kinelex.analysis.scores import HeadResult
-
-PREDICTABLE = 0.15
-"""Regression is advised only where the state leaves less than this share of the motion unexplained."""
+from kinelex.analysis.trial import HeadResult, Ruling
 
 
 @dataclass(frozen=True)
 class Reason:
+    topic: Literal["trial", "precision", "length", "ambiguity", "horizon"]
     basis: Literal["measured", "rule of thumb"]
     text: str
 
 
 @dataclass(frozen=True)
 class Recommendation:
+    """`representation`, `head` and `command` are `None` unless a trial showed a winner."""
+
     summary: str
-    representation: str
-    head: str
+    representation: str | None
+    head: str | None
+    ties: list[str]
+    """The heads that the trial could not tell from it."""
     horizon: int
     execute_steps: int
     tokenizer: str | None
-    """The code to have a model write. Whether one can learn it on this data is not measured."""
+    """The code that a model learnt best, of those that keep up and beat the baselines."""
+    command: str | None
     reasons: list[Reason]
 
 
 def recommend(
-    representations: list[Representation], baseline: Baseline, ambiguity: Ambiguity, horizon: int, fps: float
+    ruling: Ruling | None,
+    representations: Sequence[Representation],
+    baseline: Baseline,
+    ambiguity: Ambiguity,
+    *,
+    horizon: int,
+    fps: float,
+    source: Sequence[str],
+    tried: bool,
 ) -> Recommendation:
-    head, reasons = _head(ambiguity)
-    tokenizer, why = _tokenizer([row for row in representations if row.wrong_token], baseline)
+    """`source` holds the words that name the data on a command line. `tried` says whether a trial was run."""
+    heads = [] if ruling is None else ruling.heads
+    advised = next((head for head in heads if head.standing == "advised"), None)
+    ties = [head.name for head in heads if head.standing == "tie"]
+    writers = [h for h in heads if h.representation != "continuous" and h.standing not in ("too slow", "unproven")]
     execute = max(1, horizon // 2)
     timing = (
-        f"The figures are for chunks of {horizon} steps ({horizon / fps:.2g} s). About a second is usual: "
-        "longer chunks are "
-        "smoother and cheaper per second, shorter ones react sooner. Executing half leaves time to infer the next."
+        f"The figures are for chunks of {horizon} steps ({horizon / fps:.2g} s), of which {execute} are executed while "
+        "the next is inferred. About a second is usual; give --horizon to try another."
     )
-    representation = "continuous"
-    summary = f"{_choice(representation, head)} Predict {horizon} steps and execute {execute}."
-    if tokenizer is not None:
-        summary += f" If a model must write tokens, use {tokenizer}, but nothing here shows that a model can learn it."
+    reasons = [
+        *([] if ruling is None else [Reason("trial", "measured", _trial(ruling, writers))]),
+        *_codes([row for row in representations if row.wrong_token], baseline),
+        Reason("ambiguity", "measured", ambiguity.explanation + _averaging(ruling, ambiguity)),
+        Reason("horizon", "rule of thumb", timing),
+    ]
+    command = None
+    if advised is not None:
+        command = shlex.join(["kinelex", "train", *source, *advised.options, f"--horizon={horizon}", "--out=policy"])
     return Recommendation(
-        summary, representation, head, horizon, execute, tokenizer, [*reasons, *why, Reason("rule of thumb", timing)]
+        summary=_no_winner(ruling, tried) if advised is None else _winner(advised, ties),
+        representation=None if advised is None else advised.representation,
+        head=None if advised is None else advised.name,
+        ties=ties,
+        horizon=horizon,
+        execute_steps=execute,
+        tokenizer=writers[0].representation if writers else None,
+        command=command,
+        reasons=reasons,
     )
 
 
-def revise(advice: Recommendation, heads: list[HeadResult]) -> Recommendation:
-    """Add what trained heads, best first, showed. Only a clear closed-loop loss overrules the advice."""
-    best, advised = heads[0], next((head for head in heads if head.name == advice.head), None)
-    if best.closed_loop is None:
-        text = (
-            f"Of the trained heads, {best.name} has the best held-out energy score. That is a proxy: "
-            "no head was run in closed loop."
-        )
+def _winner(head: HeadResult, ties: list[str]) -> str:
+    if head.representation == "continuous":
+        choice = f"Use continuous actions with the {head.name} head."
     else:
-        text = f"In closed loop, {best.name} did best, with {best.closed_loop.success_rate:.0%} success."
-    if advised is not None and advised.closed_loop is not None and advised.versus_best is not None:
-        text += f" {advised.name} had {advised.closed_loop.success_rate:.0%}: {advised.versus_best.verdict}."
-        if advised.versus_best.verdict == "worse":
-            summary = advice.summary.replace(
-                _choice(advice.representation, advice.head), _choice(best.representation, best.name)
-            )
-            advice = replace(advice, summary=summary, head=best.name, representation=best.representation)
-    return replace(advice, reasons=[Reason("measured", text), *advice.reasons])
+        choice = f"Use a model that writes {head.representation} tokens."
+    return f"{choice} It ties with {_joined(ties)}, and takes no more steps." if ties else choice
 
 
-def _choice(representation: str, head: str) -> str:
-    return f"Use {representation} {'actions' if representation == 'continuous' else 'tokens'} with the {head} head."
-
-
-def _head(ambiguity: Ambiguity) -> tuple[str, list[Reason]]:
-    found = Reason("measured", ambiguity.explanation)
-    if ambiguity.share is None or ambiguity.unexplained is None:
-        return "flow", [
-            found,
-            Reason(
-                "rule of thumb", "A flow head is the safe choice: it is right whether or not there are several modes."
-            ),
-        ]
-    if ambiguity.share > FALSE_ALARMS:
-        rule = (
-            "Squared error would average those chunks into one that nobody demonstrated. The cascade head picks one: "
-            "it draws a few codewords and regresses the rest, so it writes no tokens. A flow head picks one too."
-        )
-        return "cascade", [found, Reason("rule of thumb", rule)]
-    spread = Reason("measured", f"The state leaves {ambiguity.unexplained:.0%} of the following motion unexplained.")
-    if ambiguity.unexplained < PREDICTABLE and not ambiguity.share:
-        return "regression", [
-            found,
-            spread,
-            Reason(
-                "rule of thumb", "With one mode and little spread, regression loses nothing and takes one model call."
-            ),
-        ]
-    rule = (
-        "Modes can hide in that much spread, and the cascade head is right either way; so is flow, given more "
-        "training. Regression is faster to run: try them with --train."
+def _no_winner(ruling: Ruling | None, tried: bool) -> str:
+    if not tried:
+        return "No head was trained, so none is advised. With the train extra, compare runs a trial that decides."
+    if ruling is None:
+        return "No head could be trained and scored, so none is advised. The reasons follow."
+    if all(head.standing == "too slow" for head in ruling.heads):
+        return "No head keeps up with the control rate. Use a quicker model, or a longer horizon."
+    if ruling.episodes < 2:
+        return "One held-out episode cannot tell the heads apart, so none is advised. Record ten episodes or more."
+    if any(head.standing == "averages" for head in ruling.heads):
+        return "Only heads that average learnt this data, but it has forks, so none is advised. Give more --minutes."
+    return (
+        "Nothing clearly beats holding still or the mean action, so no head is advised. Check that the observations "
+        "belong to the actions, declare any deltas or velocities with --space, or give more --minutes."
     )
-    return "cascade", [found, spread, Reason("rule of thumb", rule)]
 
 
-def _tokenizer(rows: list[Representation], baseline: Baseline) -> tuple[str | None, list[Reason]]:
-    """One that is made to be learnt; failing that, the shortest of those that err little.
+def _trial(ruling: Ruling, writers: Sequence[HeadResult]) -> str:
+    def ratio(head: HeadResult) -> str:
+        return f"{head.energy_ratio if ruling.ranked_by == 'energy' else head.error_ratio:.2f}"
 
-    Little is within twice the best error, or a tenth of holding still's, or 2.5%.
-    """
-    if not rows:
-        return None, []
-    limit = max(2 * min(row.relative_rmse for row in rows), 0.1 * baseline.hold_still_relative_rmse, 0.025)
-    candidates = [row for row in rows if row.universal or row.relative_rmse <= limit]
-    best, *others = sorted(candidates, key=lambda row: (not row.universal, row.tokens_mean))
+    first = ruling.heads[0]
     text = (
-        f"{best.name} takes {best.tokens_mean:.1f} tokens a chunk (p99 {best.tokens_p99:.0f}, "
-        f"which allows {best.ms_per_step:.3g} ms a token) "
-        f"and errs by {best.relative_rmse:.1%} of a half range, "
-        f"where holding still errs by {baseline.hold_still_relative_rmse:.1%}."
+        f"On {ruling.episodes} held-out episode{'s' * (ruling.episodes > 1)}, {first.name} has an {ruling.ranked_by} "
+        f"ratio of {ratio(first)}, where holding still has 1 and the mean action {ruling.mean_ratio:.2f}."
     )
-    if others:
-        text += (
-            f" Next comes {others[0].name}, with {others[0].tokens_mean:.1f} tokens at {others[0].relative_rmse:.1%}."
-        )
-    unproven = (
-        "Length and error say nothing of control. On a two-arm task, a model that wrote cascade's default ids did far "
-        "better than one that wrote FAST's, or cascade's at a set precision. Test a token head in closed loop."
+    if writers and writers[0] is not first:
+        text += f" If a model must write tokens, it learnt {writers[0].representation} best, at {ratio(writers[0])}."
+    if first.closed_loop is None:
+        return f"{text} No head was run in closed loop."
+    return f"{text} In closed loop, {first.name} had {first.closed_loop.success_rate:.0%} success."
+
+
+def _averaging(ruling: Ruling | None, ambiguity: Ambiguity) -> str:
+    if ambiguity.has_forks:
+        return " Regression would average those paths into one that nobody took."
+    if ruling is None or ruling.heads[0].standing != "advised":
+        return ""
+    if ruling.averaging_is_safe:
+        return " An average is safe here."
+    return " Forks can hide in the motion that no head predicts, so a head that samples is preferred."
+
+
+def _codes(rows: Sequence[Representation], baseline: Baseline) -> list[Reason]:
+    """The span of the tokenizers' errors and lengths."""
+    if not rows:
+        return []
+    errors = [f"{row.name} {row.relative_rmse:.1%}" for row in sorted(rows, key=lambda row: row.relative_rmse)]
+    precision = (
+        f"Numbers lose nothing. Tokens err by these shares of a half range: {', '.join(errors)}. Holding still errs by "
+        f"{baseline.hold_still_relative_rmse:.1%}."
     )
-    reasons = [Reason("measured", text), Reason("rule of thumb", unproven)]
-    if not best.universal and best.relative_rmse > 0.25 * baseline.hold_still_relative_rmse:
-        reasons.append(
-            Reason(
-                "rule of thumb",
-                "That error is large beside the motion in a chunk. Ask for what you need with --tolerance or --rmse.",
-            )
-        )
-    return best.name, reasons
+    by_length = sorted(rows, key=lambda row: row.tokens_mean)
+    shortest = by_length[0]
+    length = (
+        f"Tokens in a chunk: {', '.join(f'{row.name} {row.tokens_mean:.0f}' for row in by_length)}. To keep up, a "
+        f"model that writes {shortest.name} may take {shortest.ms_per_step:.3g} ms a token."
+    )
+    if slow := [row.name for row in by_length if row.keeps_up is False]:
+        length += f" Your model's speed rules out {_joined(slow)}."
+    return [Reason("precision", "measured", precision), Reason("length", "measured", length)]
+
+
+def _joined(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

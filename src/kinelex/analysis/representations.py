@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinelex.actions import ActionSpace
-from kinelex.base.arrays import Array
+from kinelex.base.arrays import Array, spread_indices
 from kinelex.tokenizers import Tokenizer, Tokens
 
 FLOW_STEPS = 4
+CLIPPING_VALUES = 6_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +71,14 @@ class Representation:
     rmse: list[float]
     max_error: list[float]
     relative_rmse: float
+    clipped_by_dimension: list[float]
     clipped_share: float = 0.0
     flat_share: float = 0.0
     """Of the chunks that move, those that decode to one repeated step."""
     over_budget_share: float = 0.0
     wrong_token: Damage | None = None
-    universal: bool = False
-    """Its ids have one meaning on every robot, and are made for a model to learn."""
+    keeps_up: bool | None = None
+    """With the user's time for a model step; `None` without one."""
 
 
 def rms(errors: Array) -> list[float]:
@@ -105,34 +107,34 @@ def measure(name: str, tokenizer: Tokenizer, stick: Yardstick, budget: float = n
         tokens_p99=lengths.p99,
         tokens_max=lengths.max,
         sequential_steps=lengths.p99,
-        ms_per_step=_allowance(stick) / lengths.p99,
+        ms_per_step=step_allowance(stick.chunks.shape[1], stick.fps, lengths.p99),
         rmse=rms(errors),
         max_error=abs(errors).max((0, 1)).tolist(),
         relative_rmse=stick.relative(errors),
+        clipped_by_dimension=_clipping(tokenizer, stick) if tokens.clipped else [0.0] * len(stick.space),
         clipped_share=tokens.clipped / errors.size,
         flat_share=float((moving & ~varied).sum() / max(int(moving.sum()), 1)),
         over_budget_share=lengths.over_budget,
         wrong_token=damage(tokenizer, tokens, stick),
-        universal=tokenizer.universal,
     )
 
 
 def continuous(stick: Yardstick) -> Representation:
     """Plain float32 output from a flow head: no tokens, and no error but rounding."""
     errors = stick.chunks.astype(np.float32).astype(np.float64) - stick.chunks
-    largest = abs(errors).max((0, 1)).tolist()
     return Representation(
-        "continuous",
-        0,
-        0,
-        0,
-        0,
-        0,
-        FLOW_STEPS,
-        _allowance(stick) / FLOW_STEPS,
-        rms(errors),
-        largest,
-        stick.relative(errors),
+        name="continuous",
+        vocab_size=0,
+        tokens_mean=0,
+        tokens_p50=0,
+        tokens_p99=0,
+        tokens_max=0,
+        sequential_steps=FLOW_STEPS,
+        ms_per_step=step_allowance(stick.chunks.shape[1], stick.fps, FLOW_STEPS),
+        rmse=rms(errors),
+        max_error=abs(errors).max((0, 1)).tolist(),
+        relative_rmse=stick.relative(errors),
+        clipped_by_dimension=[0.0] * len(stick.space),
     )
 
 
@@ -150,5 +152,15 @@ def damage(tokenizer: Tokenizer, tokens: Tokens, stick: Yardstick, position: int
     return Damage(float(1 - valid.mean()), stick.relative(errors) if valid.any() else None)
 
 
-def _allowance(stick: Yardstick) -> float:
-    return 1000 * max(stick.chunks.shape[1] // 2, 1) / stick.fps
+def step_allowance(horizon: int, fps: float, steps: float) -> float:
+    """The milliseconds that each of `steps` may take, for a chunk to be ready once half of the last one has run."""
+    return 1000 * max(horizon // 2, 1) / fps / steps
+
+
+def _clipping(tokenizer: Tokenizer, stick: Yardstick) -> list[float]:
+    """The share of each dimension's values that are clipped: counted with all other dimensions at rest."""
+    _, horizon, dims = stick.chunks.shape
+    chunks = stick.chunks[spread_indices(len(stick.chunks), CLIPPING_VALUES // (horizon * dims**2) + 10)]
+    resting = np.broadcast_to(np.median(chunks, (0, 1)), chunks.shape)
+    counts = [tokenizer.encode(np.where(np.arange(dims) == dim, chunks, resting)).clipped for dim in range(dims)]
+    return [min(count / (len(chunks) * horizon), 1.0) for count in counts]

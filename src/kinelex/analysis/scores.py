@@ -1,4 +1,4 @@
-"""How policies did: closed-loop results with intervals, paired comparisons, the offline proxy, and latency."""
+"""How policies did: closed-loop results with intervals, paired comparisons, and latency."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -72,19 +72,6 @@ class Paired:
 
 
 @dataclass(frozen=True)
-class HeadResult:
-    name: str
-    representation: str
-    training_steps: int
-    sequential_steps: float
-    latency_ms: float
-    closed_loop: Evaluation | None
-    versus_best: Paired | None
-    proxy_energy_score: float | None
-    """Without a task: on held-out episodes, in half ranges; lower is better. It is only a proxy for control."""
-
-
-@dataclass(frozen=True)
 class Profile:
     device: str
     calls: int
@@ -129,11 +116,3 @@ def paired(first: Evaluation, second: Evaluation) -> Paired:
     lead = won - lost if p_value < 0.05 else 0 if (scores == wins).all() else (low > 0) - (high < 0)
     verdict = "better" if lead > 0 else "worse" if lead < 0 else "no clear difference"
     return Paired(float(scores.mean()), (low, high), float(wins.mean()), p_value, verdict)
-
-
-def energy_score(samples: Array, targets: Array) -> float:
-    """For samples (B, K, N) of targets (B, N). Unlike squared error, it is best for the true distribution."""
-    count = samples.shape[1]
-    to_target = np.sqrt(np.mean((samples - targets[:, None]) ** 2, -1)).mean()
-    among = np.sqrt(np.mean((samples[:, :, None] - samples[:, None]) ** 2, -1)).mean() * count / (count - 1)
-    return float(to_target - among / 2)

@@ -9,13 +9,15 @@ import numpy as np
 
 from kinelex.actions import ActionSpace, ChunkRelative, Chunks, Normalizer, Resample
 from kinelex.analysis.representations import Yardstick
-from kinelex.base.arrays import Array
+from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import KinelexError
 from kinelex.data import Dataset
 from kinelex.tokenizers import TOKENIZERS, fit_tokenizer
 from kinelex.tokenizers.registry import MOST_HORIZON
 
 FIT_VALUES, FIT_CHUNKS, TEST_CHUNKS = 700_000, 3000, 600
+RATE_EPISODES, RATE_CHUNKS = 100, 150
+"""Those that are fitted to and measured at another rate: each is resampled on its own."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,12 @@ class Tradeoffs:
         if self.train.states is not None and any(target.state is not None for target in targets):
             yield self._relative
 
+    def _fit_count(self, horizon: int) -> int:
+        return min(FIT_CHUNKS, FIT_VALUES // (horizon * len(self.assumed)) + 50)
+
     def _samples(self, horizon: int) -> tuple[Chunks, Chunks]:
-        most = min(FIT_CHUNKS, FIT_VALUES // (horizon * len(self.assumed)) + 50)
-        return self.train.chunks(horizon).sample(most), self.held.chunks(horizon).sample(TEST_CHUNKS)
+        train = self.train.chunks(horizon).sample(self._fit_count(horizon))
+        return train, self.held.chunks(horizon).sample(TEST_CHUNKS)
 
     def _round_trip(self, name: str, train: Any, held: Any, **options: Any) -> tuple[float, Array]:
         options.setdefault("normalize", self.normalizer)
@@ -92,10 +97,12 @@ class Tradeoffs:
     def _at_rate(self, divisor: int, name: str) -> Point:
         """Each chunk is resampled with the step after it, as a robot has the next chunk to move toward."""
         horizon = self.horizon // divisor * divisor
-        resample, (train, held) = Resample(self.assumed, divisor, 1), self._samples(horizon)
-        slow_train, slow_held = (
-            np.stack([resample.apply(chunk) for chunk in np.asarray(part)]) for part in (train, held)
-        )
+        resample = Resample(self.assumed, divisor, 1)
+        few = self.train.select(spread_indices(len(self.train.episode_ends), RATE_EPISODES).tolist())
+        slow_data = Dataset(few.actions, few.episode_ends, divisor, space=self.assumed).resample(1)
+        slow_train = np.asarray(slow_data.chunks(horizon // divisor).sample(self._fit_count(horizon)))
+        held = self.held.chunks(horizon).sample(RATE_CHUNKS)
+        slow_held = np.stack([resample.apply(chunk) for chunk in np.asarray(held)])
         gain = np.ones(len(self.assumed))
         gain[self.assumed.columns("delta")] = divisor
         normalizer = Normalizer(self.normalizer.offset * gain, self.normalizer.scale * gain)

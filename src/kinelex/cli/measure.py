@@ -5,22 +5,29 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kinelex.cli.options import Asked, Json, Reading, Reused, print_json
+from kinelex.base.errors import KinelexError
+from kinelex.cli.options import Asked, Json, Reading, Reused, Train, print_json
 
 if TYPE_CHECKING:
     from kinelex.analysis.comparison import Comparison
 
 
-def demo(*, out: Path = Path("out/demo"), json: Json = False) -> None:
+def demo(*, out: Path = Path("out/demo"), train: Train = None, json: Json = False) -> None:
     """Compare on a built-in task: pass an obstacle on the left or on the right.
 
     Args:
-        out: The folder for report.html and report.json.
+        out: The folder for the demonstrations, report.html and report.json.
+        train: Run the trial that picks a head; by default, if the train extra is installed.
     """
-    import kinelex
+    import numpy as np
+
+    from kinelex.base.files import writing
     from kinelex.data.obstacle import Obstacle
 
-    _publish(kinelex.compare(Obstacle(fps=20).demonstrations(100), show_progress=True), out, json)
+    data = Obstacle(fps=20).demonstrations(100)
+    with writing(path := out / "obstacle.npz") as draft, draft.open("wb") as file:
+        np.savez(file, action=data.actions, state=np.asarray(data.states), episode_ends=data.episode_ends, fps=20)
+    compare(str(path), out=out, train=train, json=json)
 
 
 def inspect(
@@ -62,17 +69,20 @@ def compare(
     horizon: int | None = None,
     tokenizers: str | None = None,
     max_tokens: int | None = None,
+    ms_per_token: float | None = None,
+    policy: Path | None = None,
     task: str | None = None,
-    train: bool = False,
+    train: Train = None,
     heads: str | None = None,
-    minutes: float = 1.0,
+    minutes: float = 0.2,
+    inputs: str | None = None,
     eval_episodes: int = 100,
     json: Json = False,
     asked: Asked = Asked(),
     reading: Reading = Reading(),
     reused: Reused = Reused(),
 ) -> None:
-    """Measure what each way of representing actions costs, in precision, length and ambiguity.
+    """Measure precision, length and ambiguity, and pick a head by a brief trial.
 
     Args:
         data: A file, a folder or a Hub name.
@@ -80,18 +90,29 @@ def compare(
         horizon: Steps in a chunk; one second by default.
         tokenizers: The ones to compare, with commas; all by default.
         max_tokens: Report the share of chunks that need more.
-        task: A task that supplies the rate and action space, and judges trained heads in closed loop.
-        train: Also train heads on equal budgets, and keep them in OUT/heads.
-        heads: The recipes to train, with commas; by default all on the small backbone.
+        ms_per_token: What a step of your model takes. Whatever would fall behind the control rate is ruled out.
+        policy: A saved policy to time, in place of --ms-per-token.
+        task: A task that supplies the rate and action space, and also runs the heads in closed loop.
+        train: Run the trial, and keep its heads in OUT/heads; by default, if the train extra is installed.
+        heads: The recipes to train, with commas; by default five continuous ones, and a writer of each kind of token.
         minutes: Training time for each head.
+        inputs: What the heads read, as in train; by default the state and the prompt.
         eval_episodes: Closed-loop episodes for each head.
     """
     import kinelex
     from kinelex.base.files import require_writable
 
     require_writable(out)
+    if policy is not None:
+        if ms_per_token is not None:
+            raise KinelexError(f"Got --ms-per-token {ms_per_token:g} and --policy {policy}. Give only one of them.")
+        timed = kinelex.profile(kinelex.load_policy(policy))
+        ms_per_token = timed.median_ms / timed.sequential_steps
     result = kinelex.compare(
-        reading.load_for(data, task, whole=train),
+        reading.load_for(data, task, whole=task is not None),
+        source=reading.source(data, task),
+        ms_per_token=ms_per_token,
+        inputs=inputs,
         task=task,
         train=train,
         heads=None if heads is None else heads.split(","),

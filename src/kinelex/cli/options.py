@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from kinelex.data import Dataset
 
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
+Train = Annotated[bool | None, Parameter(negative="--no-train")]
 
 
 @Parameter(name="*", group="Reading the data")
@@ -59,6 +60,10 @@ class Reading(Files):
             elif value is not None and value is not False:
                 words += [f"{flag}={each}" for each in (value if isinstance(value, tuple) else [value])]
         return words
+
+    def source(self, path: str | None, task: str | None) -> list[str]:
+        """The words that name this data and task again."""
+        return [*([path] if path else []), *self.words(), *(["--task", task] if task else [])]
 
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {"episodes": None if self.episodes is None else _ranges(self.episodes)}

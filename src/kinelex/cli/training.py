@@ -80,7 +80,7 @@ def _show_policy(policy: Policy, folder: object) -> None:
 def _next_commands(
     policy: Policy, out: str, data: str | None, task: str | None, reading: Reading, settings: Settings
 ) -> dict[str, list[str]]:
-    source = [*([data] if data else []), *reading.words(), *(["--task", task] if task else [])]
+    source = reading.source(data, task)
     commands = {}
     if task is not None:
         commands["run it in the simulator"] = ["eval", out, "--task", task]

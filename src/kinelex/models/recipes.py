@@ -126,3 +126,7 @@ def register_head(name: str, head: Callable[[Blueprint, Any], Head], tokenizer: 
     """Make a head a recipe on the small backbone, for `train` and `compare`. It gets the fitted tokenizer."""
     HEADS[f"registered {name}"] = lambda b, fitted, _: head(b, fitted)
     RECIPES[name] = Recipe(f"registered {name}", tokenizer=tokenizer)
+
+
+def registered_heads() -> list[str]:
+    return [name for name, recipe in RECIPES.items() if recipe.head == f"registered {name}"]

@@ -1,5 +1,6 @@
 """Results as a page, each with its JSON. A page has no scripts and loads nothing."""
 
+from base64 import b64encode
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,7 +17,7 @@ from kinelex.report.score_plots import score_plots
 
 def write_report(result: Comparison, folder: PathLike) -> Path:
     """Write `report.html` and `report.json` into `folder`, and return the page's path."""
-    page = _render("page.html", result=result, tables=tables, plots=plots(result))
+    page = _render("page.html", result=result, tables=tables, plots=plots(result), base64=b64encode)
     return _write(Path(folder) / "report.html", page, result)
 
 

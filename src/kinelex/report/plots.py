@@ -2,11 +2,14 @@
 
 import io
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import cycle
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
@@ -33,6 +36,8 @@ _STYLE = {
 def plots(result: Comparison) -> dict[str, str]:
     """The plots that the result has data for, by name."""
     drawn = {"staircase": svg(2, lambda axes: _staircase(axes, result))}
+    if result.heads:
+        drawn["trial"] = svg(1, lambda axes: _trial(axes[0], result))
     if result.tradeoffs:
         drawn["curves"] = svg(3, lambda axes: _curves(axes, result))
     if moments := result.ambiguity.moments:
@@ -54,6 +59,36 @@ def svg(panels: int, draw: Callable[[Sequence[Axes]], None], height: float = 3.1
 
 def _colour(tokenizer: str) -> str:
     return PALETTE[list(TOKENIZERS).index(tokenizer) % len(PALETTE)]
+
+
+def _trial(panel: Axes, result: Comparison) -> None:
+    by_energy = result.ranked_by == "energy"
+    panel.axhline(1, color=INK, lw=1, ls=":", label="holding still")
+    crowd = Counter[float]()
+    for head, colour in zip(result.heads, cycle(matplotlib.color_sequences["tab10"])):
+        value = head.energy_ratio if by_energy else head.error_ratio
+        low, high = (head.energy_interval if by_energy else head.error_interval) or (value, value)
+        steps = head.sequential_steps * 1.07 ** crowd[round(head.sequential_steps)]  # side by side where they coincide
+        crowd[round(head.sequential_steps)] += 1
+        marker = "o" if head.representation == "continuous" else "s"
+        label = f"{printable(head.name)}: {head.standing}"
+        size = 10 if head.standing == "advised" else 5
+        panel.errorbar(steps, value, [[value - low], [high - value]], color=colour, marker=marker, ms=size, label=label)
+    title = "circles give numbers, squares write tokens; lower and further left is better"
+    panel.set(xscale="log", xlabel="sequential model steps", ylabel=f"held-out {result.ranked_by} ratio", title=title)
+    panel.set_ylim(0, min(panel.get_ylim()[1], 1.3 * max(1, *(h.error_ratio for h in result.heads))))
+    _plain_numbers(panel.xaxis)
+    panel.minorticks_off()
+    panel.grid(alpha=0.2)
+    panel.figure.subplots_adjust(right=0.8)
+    panel.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+def _plain_numbers(axis: Axis) -> None:
+    """Ticks at 1, 3, 10 and so on."""
+    axis.set_major_locator(LogLocator(subs=(1, 3)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _staircase(axes: Sequence[Axes], result: Comparison) -> None:
@@ -83,10 +118,8 @@ def _curves(axes: Sequence[Axes], result: Comparison) -> None:
             x_values, tokens = zip(*sorted(points), strict=True)
             panel.plot(x_values, tokens, "o-", ms=3.5, lw=1.3, color=_colour(name), label=printable(name))
         panel.set(xscale="log", yscale="log", xlabel=label, title=f"tokens a chunk against {study}")
-        for axis in panel.xaxis, panel.yaxis:
-            axis.set_major_locator(LogLocator(subs=(1, 3)))
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-            axis.set_minor_formatter(NullFormatter())
+        _plain_numbers(panel.xaxis)
+        _plain_numbers(panel.yaxis)
         panel.minorticks_off()
         panel.grid(alpha=0.2)
         if lines:
@@ -102,4 +135,4 @@ def _moments(axes: Sequence[Axes], moments: Sequence[Moment]) -> None:
         panel.set(
             title=f"episode {moment.episode}, frame {moment.frame}: {printable(moment.dimension)}", xlabel="steps ahead"
         )
-    axes[0].legend()
+    axes[0].legend(loc="upper left")

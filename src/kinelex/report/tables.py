@@ -73,6 +73,11 @@ def overview(result: Comparison) -> Table:
         rows = [
             [*cells, percent(row.over_budget_share)] for cells, row in zip(rows, result.representations, strict=True)
         ]
+    if any(row.keeps_up is not None for row in result.representations):
+        columns.append("keeps up")
+        rows = [
+            [*cells, "yes" if row.keeps_up else "no"] for cells, row in zip(rows, result.representations, strict=True)
+        ]
     caption = (
         "Errors are shares of each dimension's half range; "
         f"holding still errs by {percent(result.baseline.hold_still_relative_rmse)}. "
@@ -104,6 +109,21 @@ def errors(result: Comparison) -> Table:
     )
 
 
+def clipping(result: Comparison) -> Table:
+    rows = [row for row in result.representations if any(row.clipped_by_dimension)]
+    shares = [[row.clipped_by_dimension[i] for row in rows] for i in range(len(result.dimensions))]
+    lines = [[d.name, *map(percent, own)] for d, own in zip(result.dimensions, shares, strict=True) if any(own)]
+    caption = "The share of held-out values outside a tokenizer's range. What is not listed clips none."
+    return Table("Clipped values", ["", *(row.name for row in rows)], lines, caption)
+
+
+def forks(result: Comparison) -> Table:
+    rows = [[inputs, percent(share)] for inputs, share in result.ambiguity.by_inputs.items()]
+    judged = result.ambiguity.judged_share
+    caption = f"Shares of the held-out moments with near neighbours, which {judged:.0%} have. Chance can give about 1%."
+    return Table("How much each input resolves", ["a policy that reads", "meets a fork at"], rows, caption)
+
+
 def what_ifs(result: Comparison) -> Table:
     points = [point for point in result.tradeoffs if point.study in ("rate", "relative")]
     names = list(dict.fromkeys(point.name for point in points))
@@ -129,30 +149,33 @@ def outcomes(result: Evaluation) -> str:
 
 
 def heads(result: Comparison) -> Table:
-    costs = ["latency, ms", "model steps", "training steps"]
-    rows = []
-    for head in result.heads:
-        loop, verdict = head.closed_loop, head.versus_best.verdict if head.versus_best else "best"
-        scores = [*closed_loop(loop), verdict, outcomes(loop)] if loop else [number(head.proxy_energy_score or 0)]
-        rows.append(
-            [head.name, *scores, number(head.latency_ms), number(head.sequential_steps), f"{head.training_steps:,}"]
-        )
-    if result.heads and (loop := result.heads[0].closed_loop):
-        caption = (
-            f"{loop.episodes} episodes each, on the same seeds, with 95% intervals. One training seed, "
-            "and equal training time."
-        )
-        return Table(
-            f"Heads in closed loop on {loop.task}",
-            ["", "success", "score", "against the best", "outcomes", *costs],
-            rows,
-            caption,
-        )
+    def ratio(value: float, interval: tuple[float, float] | None) -> str:
+        return f"{value:.2f}" if interval is None else f"{value:.2f} ({interval[0]:.2f}-{interval[1]:.2f})"
+
+    rows = [
+        [
+            head.name,
+            "numbers" if head.representation == "continuous" else f"{head.representation} ids",
+            head.standing,
+            *(closed_loop(head.closed_loop) if head.closed_loop else []),
+            ratio(head.error_ratio, head.error_interval),
+            ratio(head.energy_ratio, head.energy_interval),
+            number(head.sequential_steps),
+            number(head.latency_ms),
+            f"{head.training_steps:,}",
+        ]
+        for head in result.heads
+    ]
+    loop = result.heads[0].closed_loop if result.heads else None
+    columns = ["", "gives", "verdict", *(["success", "score"] if loop else []), "error ratio", "energy ratio"]
     caption = (
-        "A proxy, on held-out episodes: lower is better, and it rewards matching the demonstrations' spread. "
-        "It does not show control. The heads read the state and the prompt, and cameras only where there is no state."
+        f"Ranked by the {result.ranked_by} ratio on held-out episodes: holding still has 1, and lower is better. "
+        "Intervals are 95%, over episodes, from one training seed. Every head trained for the same time. "
+        "averages: a head that samples is safer here. unproven: it does not clearly beat holding still and the mean."
     )
-    return Table("Trained heads", ["", "energy score (proxy)", *costs], rows, caption)
+    if loop:
+        caption += f" Success and score are from {loop.episodes} episodes of {loop.task} in closed loop."
+    return Table("The trial", [*columns, "model steps", "latency, ms", "training steps"], rows, caption)
 
 
 def meanings(dimensions: Sequence[Dimension], guesses: Sequence[Guess]) -> list[str]:

@@ -55,12 +55,15 @@ def show_comparison(result: Comparison) -> None:
     _show_dataset(result.dataset, result.findings)
     say(f"\n{result.recommendation.summary}", "bold green")
     for reason in result.recommendation.reasons:
-        say(reason.text, label=f"- {reason.basis}: ")
+        say(reason.text, label=f"- {reason.topic}: ")
+    if result.recommendation.command is not None:
+        say(result.recommendation.command, label="Next: ")
     show_table(tables.heads(result))
     show_table(tables.overview(result))
     for name, why in result.refused.items():
         say(why, label=f"{printable(name)} refused: ")
     show_table(tables.what_ifs(result))
+    show_table(tables.forks(result))
 
 
 def show_fit(fitted: Fitted) -> None:

@@ -2,9 +2,10 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import batched, islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,12 +13,13 @@ import numpy as np
 
 from kinelex.actions import ActionSpace, Chunks, Normalizer, Unwrap
 from kinelex.actions.noise import parked_actions
-from kinelex.analysis.prediction import DimensionScore, Misses, Score, StepScore, Trace
+from kinelex.analysis.prediction import DimensionScore, Misses, Ratios, Score, StepScore, Trace
 from kinelex.base.arrays import Array, spread_indices
 from kinelex.base.errors import KinelexError, Refusal, lookup, require_count, same_rate, warn
 from kinelex.base.progress import progress
 from kinelex.data import Dataset
 from kinelex.data.dataset import Camera
+from kinelex.policy import Policy
 from kinelex.policy.facts import Split
 from kinelex.policy.pipeline import History
 from kinelex.runtime.executor import ChunkPolicy, checked_chunk
@@ -26,8 +28,15 @@ MOMENTS = 300
 MOST_EPISODES, MOST_AN_EPISODE = 30, 60
 SAMPLES = 3
 TRACES = 2
+BATCH_MOMENTS = 10
 SPEED_SECONDS = 0.1
 """The baseline that carries on takes its speed over this time."""
+
+
+class _Moment(NamedTuple):
+    frame: int
+    questions: list[Mapping[str, Any]]
+    """Observations: for each sample, for the steady chunk, with each camera wrong, and without any history."""
 
 
 class _Answers(NamedTuple):
@@ -58,10 +67,11 @@ def score_policy(
     each = min(MOST_AN_EPISODE, -(-moments // len(episodes)))
     session = _Session(policy, metadata, data, np.random.default_rng(require_count(seed, "seed", 0)))
     answers: list[_Answers] = []
+    asked = (moment for episode in episodes for moment in session.moments(episode, each))
     with progress(f"Scoring on {data.name}", show_progress) as report:
-        for i, episode in enumerate(episodes):
-            report(i / len(episodes), f"episode {i + 1} of {len(episodes)}")
-            answers += session.ask_about(episode, each)
+        for i, batch in enumerate(batched(asked, BATCH_MOMENTS)):
+            report(i * BATCH_MOMENTS / (each * len(episodes)), f"moment {i * BATCH_MOMENTS + 1}")
+            answers += session.ask(batch)
     if not answers:
         why = session.refusals[0] if session.refusals else "Its episodes are too short: each needs two frames."
         raise KinelexError(f"The policy answered at no moment of {data.name}, so it has no score. {why}")
@@ -111,8 +121,8 @@ class _Session:
             name: lookup(f"camera of {self.data.name}", name, working) for name in self.metadata.get("cameras", working)
         }
 
-    def ask_about(self, episode: int, count: int) -> Iterator[_Answers]:
-        """At `count` moments that have an action before them."""
+    def moments(self, episode: int, count: int) -> Iterator[_Moment]:
+        """`count` moments that have an action before them."""
         rows = self.data.rows(episode)
         usable = rows[1 : max(2, len(rows) - self.metadata.get("horizon", 2) // 2 + 1)]
         count = min(count, len(usable))
@@ -120,11 +130,26 @@ class _Session:
         observations = self._observe(frames, rows[0])
         strangers = self._strangers or observations[::-1]
         for i, (frame, observation) in enumerate(zip(frames.tolist(), observations, strict=True)):
+            yield _Moment(frame, self._questions(observation, strangers[i * len(strangers) // count]))
+        self._strangers = observations
+
+    def ask(self, moments: Sequence[_Moment]) -> Iterator[_Answers]:
+        """The answers at the moments that the policy does not refuse."""
+        for moment, replies in zip(moments, _replies(self.policy, moments), strict=True):
             try:
-                yield self._answers(frame, observation, strangers[i * len(strangers) // count])
+                chunks, changed = zip(*(checked_chunk(reply, len(self.data.space)) for reply in replies), strict=True)
             except Refusal as refusal:
                 self.refusals.append(refusal.with_traceback(None))
-        self._strangers = observations
+                continue
+            steady, *others = chunks[SAMPLES:]
+            yield _Answers(
+                frame=moment.frame,
+                samples=np.array(chunks[:SAMPLES]),
+                steady=steady,
+                limited=float(np.mean([limits.any(1) for limits in changed[:SAMPLES]])),
+                blinded=dict(zip(self.cameras, others, strict=False)),
+                forgetful=others[-1] if self.history.steps else steady,
+            )
 
     def _observe(self, frames: Array, first: int) -> list[Mapping[str, Any]]:
         data, history = self.data, self.history
@@ -151,22 +176,39 @@ class _Session:
             observations.append(observation)
         return observations
 
-    def _answers(self, frame: int, observation: Mapping[str, Any], stranger: Mapping[str, Any]) -> _Answers:
+    def _questions(self, observation: Mapping[str, Any], stranger: Mapping[str, Any]) -> list[Mapping[str, Any]]:
         seeds = self.rng.integers(1 << 62, size=SAMPLES).tolist()
         seeded = "max_committed" in self.metadata
-        samples = [self._infer({**observation, "seed": seed} if seeded else observation) for seed in seeds]
+        samples = [{**observation, "seed": seed} if seeded else observation for seed in seeds]
         if "noise_shape" in self.metadata:
             observation = {**observation, "noise": np.zeros(self.metadata["noise_shape"])}
         elif seeded:
             observation = {**observation, "seed": seeds[0]}
-        steady = self._infer(observation)[0]
-        blinded = {name: self._infer(_with_camera(observation, name, stranger))[0] for name in self.cameras}
-        forgetful = self._infer({**observation, "history": []})[0] if self.history.steps else steady
-        limited = float(np.mean([changed.any(1) for _, changed in samples]))
-        return _Answers(frame, np.array([chunk for chunk, _ in samples]), steady, limited, blinded, forgetful)
+        blinded = [_with_camera(observation, name, stranger) for name in self.cameras]
+        forgetful = [{**observation, "history": []}] if self.history.steps else []
+        return [*samples, observation, *blinded, *forgetful]
 
-    def _infer(self, observation: Mapping[str, Any]) -> tuple[Array, Array]:
-        return checked_chunk(self.policy.infer(observation), len(self.data.space))
+
+def _replies(policy: ChunkPolicy, moments: Sequence[_Moment]) -> list[Iterator[Mapping[str, Any]]]:
+    """For each moment, the policy's replies, which raise as they are read. A local policy answers in one batch."""
+    if not isinstance(policy, Policy):
+        return [map(policy.infer, moment.questions) for moment in moments]
+    requests = []
+    refused: dict[int, list[Mapping[str, Any] | KinelexError]] = {}
+    for i, moment in enumerate(moments):
+        try:
+            requests += [policy.prepare(question) for question in moment.questions]
+        except Refusal as refusal:
+            refused[i] = [refusal]
+    results = iter(policy.infer_batch(requests) if requests else [])
+    own = [refused.get(i) or list(islice(results, len(moment.questions))) for i, moment in enumerate(moments)]
+    return [map(_unless_refused, replies) for replies in own]
+
+
+def _unless_refused(reply: Mapping[str, Any] | KinelexError) -> Mapping[str, Any]:
+    if isinstance(reply, KinelexError):
+        raise reply
+    return reply
 
 
 def _with_camera(observation: Mapping[str, Any], camera: str, stranger: Mapping[str, Any]) -> dict[str, Any]:
@@ -207,6 +249,12 @@ def _score(session: _Session, answers: list[_Answers], episodes: list[int], held
     def reliance(predicted: Any) -> float:
         return ratio(predicted) / error_ratio if error_ratio else 1.0
 
+    ratios = Ratios(
+        energy=half.over_episodes(half.energy()),
+        error=half.over_episodes(half.size(half.steady)),
+        still=half.over_episodes(half.size(half.still)),
+        mean=half.over_episodes(half.size(missed(space.mean(data.actions))[:, executed])),
+    )
     commands = np.concatenate([np.repeat(previous[:, None], SAMPLES, 1), samples], 2)
     jumps = abs(space.difference(commands[:, :, 1:], commands[:, :, :-1])).max((0, 1, 2))
     inner = data.inner_rows()
@@ -218,9 +266,9 @@ def _score(session: _Session, answers: list[_Answers], episodes: list[int], held
         held_out=held_out,
         moments=len(answers),
         energy_ratio=energy_ratio,
-        energy_interval=half.interval(half.energy()),
+        energy_interval=ratios.energy.interval,
         error_ratio=error_ratio,
-        error_interval=half.interval(half.size(half.steady)),
+        error_interval=ratios.error.interval,
         still_error=float(half.size(half.still).mean()),
         continuing_ratio=ratio(_carrying_on(data, frames, horizon)),
         by_dimension=[
@@ -233,6 +281,7 @@ def _score(session: _Session, answers: list[_Answers], episodes: list[int], held
         refusals=dict(Counter(type(refusal).__name__ for refusal in session.refusals)),
         first_refusal=str(session.refusals[0]) if session.refusals else None,
         limited_share=float(np.mean([answer.limited for answer in answers])),
+        ratios=ratios,
         traces=[
             Trace(
                 e,

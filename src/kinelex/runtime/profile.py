@@ -11,14 +11,14 @@ from kinelex.policy import Policy
 LEAST_CALLS, MOST_CALLS = 20, 5000
 
 
-def profile(policy: Policy, seconds: float = 2.0) -> Profile:
+def profile(policy: Policy, seconds: float = 2.0, *, least_calls: int = LEAST_CALLS) -> Profile:
     """Time warm inferences on the example observation for about `seconds`."""
     example, p, totals = policy.example_observation(), policy.pipeline, list[float]()
     stages: dict[str, float] = {}
-    for _ in range(3):
+    for _ in range(min(3, least_calls - 1)):
         policy.infer_batch([policy.prepare(example)])
     end = time.perf_counter() + require_positive(seconds, "seconds")
-    while len(totals) < LEAST_CALLS or (time.perf_counter() < end and len(totals) < MOST_CALLS):
+    while len(totals) < least_calls or (time.perf_counter() < end and len(totals) < MOST_CALLS):
         began = time.perf_counter()
         policy.infer_batch([policy.prepare(example)])
         totals.append(time.perf_counter() - began)

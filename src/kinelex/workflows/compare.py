@@ -1,10 +1,11 @@
 """`compare`: what each way of representing actions costs on one dataset."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +13,14 @@ from threadpoolctl import threadpool_limits
 
 from kinelex.actions import Normalizer, Statistics, Unwrap
 from kinelex.analysis import representations
-from kinelex.analysis.ambiguity import measure_ambiguity
+from kinelex.analysis.ambiguity import Ambiguity, measure_ambiguity
 from kinelex.analysis.comparison import Comparison, Staircase
 from kinelex.analysis.guess import assumed_space
-from kinelex.analysis.health import inspect
-from kinelex.analysis.recommendation import recommend, revise
+from kinelex.analysis.health import Inspection, inspect
+from kinelex.analysis.recommendation import recommend
 from kinelex.analysis.representations import Representation, Yardstick
-from kinelex.analysis.tradeoffs import Tradeoffs
+from kinelex.analysis.tradeoffs import Point, Tradeoffs
+from kinelex.analysis.trial import judge
 from kinelex.base.errors import KinelexError, lookup, require_positive
 from kinelex.base.progress import progress
 from kinelex.base.storage import PathLike
@@ -28,11 +30,12 @@ from kinelex.sim.tasks import find_task
 from kinelex.tokenizers import TOKENIZERS, Tokenizer, fit_tokenizer
 from kinelex.tokenizers.base import thread_count
 from kinelex.tokenizers.precision import Precision
-from kinelex.workflows.heads import compare_heads, head_names
 from kinelex.workflows.train import for_task
+from kinelex.workflows.trial import MINUTES, Trial, contenders
 
 FIT_VALUES = 6_000_000
 TEST_VALUES = 2_500_000
+MOST_THREADS = 3
 
 
 def compare(
@@ -43,123 +46,159 @@ def compare(
     tolerance: ArrayLike | None = None,
     rmse: ArrayLike | None = None,
     max_tokens: int | None = None,
+    ms_per_token: float | None = None,
     statistics: Statistics | None = None,
     task: Task | str | None = None,
-    train: bool = False,
+    train: bool | None = None,
     heads: Sequence[str] | None = None,
-    minutes: float = 1.0,
+    minutes: float = MINUTES,
+    inputs: str | None = None,
     episodes: int = 100,
     out: PathLike | None = None,
+    source: Sequence[str] = ("DATA",),
     show_progress: bool = False,
 ) -> Comparison:
-    """Fit on four fifths of the episodes, and measure precision, length and ambiguity on the rest.
+    """Fit and train on four fifths of the episodes, and measure on the rest.
 
     Args:
         horizon: Steps in a chunk; one second by default.
         tokenizers: The names to compare; all registered ones by default.
         tolerance, rmse: A precision in robot units to fit every tokenizer to, in place of its default settings.
         max_tokens: A budget; the share of chunks that overflow it is reported.
+        ms_per_token: What a step of your model takes. Whatever would then fall behind the control rate is ruled out.
         statistics: Statistics that you mean to reuse, to be checked against the data.
-        task: Supplies the rate, action space and horizon, and judges trained heads in closed loop.
-        train: Also train `heads` (by default all on the small backbone) for `minutes` each, and keep them below
-            `out`. With a task each runs for `episodes`; without one it gets a held-out proxy score.
+        task: Supplies the rate, action space and horizon, and runs each head in closed loop for `episodes`.
+        train: Run the trial that picks a head; by default, if the `train` extra is installed.
+        heads: The recipes to train, for `minutes` each. They are kept below `out`.
+        inputs: What the heads read, as in `train`; by default the state and the prompt.
+        source: The words that name the data, for the advised command.
     """
     if task is not None:
         task = find_task(task)
-        data, horizon = for_task(data, task), task.horizon if horizon is None else horizon
-    recipes = head_names(heads) if train else []
-    require_positive(minutes, "minutes")
-    result = _measure(data, horizon, tokenizers, tolerance, rmse, max_tokens, statistics, show_progress)
-    if not recipes:
-        return result
-    trained, refused = compare_heads(
-        data, recipes, task, horizon=result.horizon, minutes=minutes, episodes=episodes, out=out, show=show_progress
-    )
-    return replace(
-        result, heads=trained, refused=result.refused | refused, recommendation=revise(result.recommendation, trained)
-    )
-
-
-def _measure(
-    data: Dataset,
-    horizon: int | None,
-    tokenizers: Sequence[str] | None,
-    tolerance: ArrayLike | None,
-    rmse: ArrayLike | None,
-    max_tokens: int | None,
-    statistics: Statistics | None,
-    show_progress: bool,
-) -> Comparison:
-    fps, names = data.rate(), list(TOKENIZERS if tokenizers is None else dict.fromkeys(tokenizers))
+        data = for_task(data, task)
+        horizon = task.horizon if horizon is None else horizon
     horizon = data.default_horizon() if horizon is None else horizon
+    names = list(TOKENIZERS if tokenizers is None else dict.fromkeys(tokenizers))
     for name in names:
         lookup("tokenizer", name, TOKENIZERS)
+    require_positive(minutes, "minutes")
+    if ms_per_token is not None:
+        require_positive(ms_per_token, "ms_per_token")
+    if train is None:
+        train = bool(heads) or all(map(find_spec, ["torch", "accelerate"]))
+    if train:
+        contenders(heads, names)  # refuses an unknown recipe before any work
     data.chunks(horizon)
     Precision.parse(tolerance, rmse, data.space, data.actions)
+
     inspection = inspect(data, horizon=horizon, statistics=statistics)
-    usable = data.episode_lengths >= horizon
-    train, held = (data if usable.all() else data.select(np.flatnonzero(usable))).split()
+    found = _measure(data, inspection, horizon, _Asked(names, tolerance, rmse, max_tokens), show_progress)
+    rows = found.representations
+    if ms_per_token is not None:
+        rows = [replace(row, keeps_up=ms_per_token <= row.ms_per_step) for row in rows]
+    ruling, refused = None, found.refused
+    if train:
+        trial = Trial(
+            task=task,
+            horizon=horizon,
+            minutes=minutes,
+            inputs=inputs,
+            episodes=episodes,
+            ms_per_token=ms_per_token,
+            out=None if out is None else Path(out),
+        )
+        entrants, failures = trial.run(data, contenders(heads, found.staircase.drawn), show_progress)
+        ruling = judge(entrants, found.ambiguity) if entrants else None
+        refused = refused | failures
+    baseline = representations.baseline(found.stick)
+    return Comparison(
+        dataset=inspection.dataset,
+        recommendation=recommend(
+            ruling, rows, baseline, found.ambiguity, horizon=horizon, fps=data.rate(), source=source, tried=train
+        ),
+        findings=inspection.findings,
+        dimensions=inspection.dimensions,
+        guesses=inspection.guesses,
+        horizon=horizon,
+        method=found.method,
+        baseline=baseline,
+        representations=rows,
+        refused=refused,
+        tradeoffs=found.tradeoffs,
+        ambiguity=found.ambiguity,
+        staircase=found.staircase,
+        heads=[] if ruling is None else ruling.heads,
+        ranked_by=None if ruling is None else ruling.ranked_by,
+    )
+
+
+class _Asked(NamedTuple):
+    tokenizers: list[str]
+    tolerance: ArrayLike | None
+    rmse: ArrayLike | None
+    max_tokens: int | None
+
+
+@dataclass(frozen=True)
+class _Found:
+    """What needs no training."""
+
+    stick: Yardstick
+    representations: list[Representation]
+    refused: dict[str, str]
+    tradeoffs: list[Point]
+    ambiguity: Ambiguity
+    staircase: Staircase
+    method: str
+
+
+def _measure(data: Dataset, inspection: Inspection, horizon: int, asked: _Asked, show: bool) -> _Found:
+    train, held = data.select(np.flatnonzero(data.episode_lengths >= horizon).tolist()).split()
     size = horizon * len(data.space)
     normalizer = Normalizer.fit(Unwrap.fit(data.space, train.actions).each(train.actions))
     scale = np.where(inspection.statistics.constant, np.inf, normalizer.scale)
     train_chunks, test_chunks = train.chunks(horizon), held.chunks(horizon)
     fit_chunks = train_chunks.sample(FIT_VALUES // size + 50)
-    stick = Yardstick(np.asarray(test_chunks.sample(TEST_VALUES // size + 50)), data.space, scale, fps)
+    stick = Yardstick(np.asarray(test_chunks.sample(TEST_VALUES // size + 50)), data.space, scale, data.rate())
+    assumed = assumed_space(data.space, inspection.guesses)
+    studies = Tradeoffs(train, held, horizon, normalizer, stick, assumed).jobs(asked.tokenizers)
 
     def row(name: str) -> tuple[Tokenizer, Representation]:
-        tokenizer = fit_tokenizer(name, fit_chunks, normalize=normalizer, tolerance=tolerance, rmse=rmse)
-        return tokenizer, representations.measure(name, tokenizer, stick, max_tokens or np.inf)
+        tokenizer = fit_tokenizer(name, fit_chunks, normalize=normalizer, tolerance=asked.tolerance, rmse=asked.rmse)
+        return tokenizer, representations.measure(name, tokenizer, stick, asked.max_tokens or np.inf)
 
-    assumed = assumed_space(data.space, inspection.guesses)
-    jobs: dict[Any, Callable[[], Any]] = {name: partial(row, name) for name in reversed(names)}
-    jobs[measure_ambiguity] = partial(measure_ambiguity, data, horizon, scale)
-    jobs |= dict(enumerate(Tradeoffs(train, held, horizon, normalizer, stick, assumed).jobs(names)))
-    done, refused = _run(jobs, show_progress)
-    fitted = {name: done[name] for name in names if name in done}
-    rows = [*(row for _, row in fitted.values()), representations.continuous(stick)]
-    baseline, ambiguity = representations.baseline(stick), done[measure_ambiguity]
-    return Comparison(
-        dataset=inspection.dataset,
-        recommendation=recommend(rows, baseline, ambiguity, horizon, fps),
-        findings=inspection.findings,
-        dimensions=inspection.dimensions,
-        guesses=inspection.guesses,
-        horizon=horizon,
-        method=(
-            f"Fitted on {len(fit_chunks):,} of the {len(train_chunks):,} chunks in "
-            f"{len(train.episode_ends)} episodes, and "
-            f"measured on {len(stick.chunks):,} of the {len(test_chunks):,} in {len(held.episode_ends)} held-out "
-            "episodes. "
-            "The curves use smaller samples."
-        ),
-        baseline=baseline,
-        representations=rows,
-        refused={name: refused[name] for name in names if name in refused},
-        tradeoffs=[done[key] for key in jobs if isinstance(key, int) and key in done],
-        ambiguity=ambiguity,
-        heads=[],
+    with threadpool_limits(1), ThreadPoolExecutor(min(thread_count(), MOST_THREADS)) as pool:
+        try:
+            rows = {name: pool.submit(row, name) for name in reversed(asked.tokenizers)}  # the slowest first
+            ambiguity = pool.submit(measure_ambiguity, data, horizon, scale, assumed)
+            points = [pool.submit(study) for study in studies]
+            _wait_for([*rows.values(), ambiguity, *points], show)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    refused = {name: reason for name in asked.tokenizers if (reason := _refusal(rows[name]))}
+    fitted = {name: rows[name].result() for name in asked.tokenizers if name not in refused}
+    return _Found(
+        stick=stick,
+        representations=[*(row for _, row in fitted.values()), representations.continuous(stick)],
+        refused=refused,
+        tradeoffs=[point.result() for point in points if not _refusal(point)],
+        ambiguity=ambiguity.result(),
         staircase=Staircase.of(stick, {name: tokenizer for name, (tokenizer, _) in fitted.items()}),
+        method=(
+            f"Fitted on {len(fit_chunks):,} of the {len(train_chunks):,} chunks in {len(train.episode_ends)} episodes, "
+            f"and measured on {len(stick.chunks):,} of the {len(test_chunks):,} in {len(held.episode_ends)} held-out "
+            "episodes. The curves use smaller samples."
+        ),
     )
 
 
-def _run(jobs: dict[Any, Callable[[], Any]], show: bool) -> tuple[dict[Any, Any], dict[Any, str]]:
-    """Each job's result, or its reason for refusing."""
-    done, refused = {}, {}
-    with (
-        progress("Comparing", show) as report,
-        threadpool_limits(1),
-        ThreadPoolExecutor(min(thread_count(), 3)) as pool,
-    ):
-        futures = {pool.submit(job): key for key, job in jobs.items()}
-        try:
-            for count, future in enumerate(as_completed(futures), 1):
-                report(count / len(jobs), f"{count} of {len(jobs)} measurements")
-                try:
-                    done[futures[future]] = future.result()
-                except KinelexError as error:
-                    if futures[future] is measure_ambiguity:
-                        raise
-                    refused[futures[future]] = str(error)
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return done, refused
+def _wait_for(jobs: Sequence[Future[Any]], show: bool) -> None:
+    with progress("Comparing", show) as report:
+        for count, _ in enumerate(as_completed(jobs), 1):
+            report(count / len(jobs), f"{count} of {len(jobs)} measurements")
+
+
+def _refusal(job: Future[Any]) -> str | None:
+    """Why a finished job has no result. Any other error is raised when its result is read."""
+    error = job.exception()
+    return str(error) if isinstance(error, KinelexError) else None

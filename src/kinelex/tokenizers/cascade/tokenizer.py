@@ -34,6 +34,7 @@ class Cascade(Tokenizer):
     """
 
     name = "cascade"
+    baseline = "fixed step"
     universal = True
     robot: dict[str, Any]
     """The fields of `binding`."""

@@ -1,0 +1,126 @@
+"""Heads that were trained equally and briefly, and the rule that chooses among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from kinelex.analysis.ambiguity import Ambiguity
+from kinelex.analysis.prediction import Ratio, Ratios
+from kinelex.analysis.scores import Evaluation, Paired, paired
+
+PREDICTABLE = 0.3
+"""With an error ratio below this, an average stays close to what was really done."""
+WELL_COVERED = 0.9
+"""With near neighbours at this share of the moments, a fork would have been found."""
+
+type Standing = Literal["advised", "tie", "worse", "averages", "too slow", "unproven"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadResult:
+    """Ratios are to the error of holding still, on held-out episodes, with 95% intervals over them."""
+
+    name: str
+    options: list[str]
+    """Those of `kinelex train` that give this head."""
+    representation: str
+    training_steps: int
+    sequential_steps: float
+    latency_ms: float
+    keeps_up: bool | None
+    """With the user's time for a model step; `None` without one."""
+    energy_ratio: float
+    energy_interval: tuple[float, float] | None
+    error_ratio: float
+    error_interval: tuple[float, float] | None
+    closed_loop: Evaluation | None = None
+    versus_best: Paired | None = None
+    standing: Standing = "unproven"
+
+
+class Entrant(NamedTuple):
+    result: HeadResult
+    ratios: Ratios
+
+    @property
+    def averages(self) -> bool:
+        """Whether it gives one answer in one step, whatever the noise."""
+        return self.result.sequential_steps == 1 and abs(self.ratios.energy.value - self.ratios.error.value) < 1e-4
+
+
+@dataclass(frozen=True)
+class Ruling:
+    heads: list[HeadResult]
+    """Best first."""
+    ranked_by: Literal["energy", "error"]
+    averaging_is_safe: bool
+    mean_ratio: float
+    """The error ratio of always answering the mean action."""
+    episodes: int
+    """Those held out and scored."""
+
+
+def judge(entrants: Sequence[Entrant], ambiguity: Ambiguity) -> Ruling:
+    """Advise the head with the fewest steps among those that tie for the lead; of equals, the first.
+
+    At a fork only the energy ratio is fair, since the error ratio favours an average that nobody drove. Elsewhere the
+    error ratio ranks control better.
+    """
+    ranked_by: Literal["energy", "error"] = "energy" if ambiguity.has_forks else "error"
+
+    def ratio(entrant: Entrant) -> Ratio:
+        return entrant.ratios.energy if ambiguity.has_forks else entrant.ratios.error
+
+    safe = _averaging_is_safe(entrants, ambiguity)
+    entrants = _paired_in_closed_loop(entrants)
+    standings: dict[str, Standing] = {}
+    for entrant in entrants:
+        head, (_, _, still, mean) = entrant
+        if head.keeps_up is False:
+            standings[head.name] = "too slow"
+        elif head.versus_best is not None and head.versus_best.verdict == "worse":
+            standings[head.name] = "worse"
+        elif head.closed_loop is not None and head.closed_loop.success_rate > 0:
+            continue
+        elif not (ratio(entrant).beats(still) and ratio(entrant).beats(mean)):
+            standings[head.name] = "unproven"
+        elif entrant.averages and ambiguity.has_forks:
+            standings[head.name] = "averages"
+    if left := [entrant for entrant in entrants if entrant.result.name not in standings]:
+        samplers = [entrant for entrant in left if not entrant.averages]
+        candidates = left if safe or not samplers else samplers
+        leader = min(map(ratio, candidates), key=lambda own: own.value)
+        tied = [entrant.result for entrant in candidates if not leader.beats(ratio(entrant))]
+        standings |= dict.fromkeys([entrant.result.name for entrant in left], "averages")
+        standings |= dict.fromkeys([entrant.result.name for entrant in candidates], "worse")
+        standings |= dict.fromkeys([head.name for head in tied], "tie")
+        standings[min(tied, key=lambda head: head.sequential_steps).name] = "advised"
+
+    def place(entrant: Entrant) -> tuple[bool, float, float]:
+        head = entrant.result
+        success = 0 if head.closed_loop is None else head.closed_loop.success_rate
+        return standings[head.name] != "advised", -success, ratio(entrant).value
+
+    heads = [replace(head, standing=standings[head.name]) for head, _ in sorted(entrants, key=place)]
+    mean = max((entrant.ratios.mean for entrant in entrants), key=lambda own: len(own.residuals))
+    return Ruling(heads, ranked_by, safe, mean.value, len(mean.residuals))
+
+
+def _averaging_is_safe(entrants: Sequence[Entrant], ambiguity: Ambiguity) -> bool:
+    if ambiguity.has_forks:
+        return False
+    errors = [entrant.ratios.error.value for entrant in entrants if entrant.averages]
+    return ambiguity.judged_share >= WELL_COVERED or min(errors, default=1) < PREDICTABLE
+
+
+def _paired_in_closed_loop(entrants: Sequence[Entrant]) -> Sequence[Entrant]:
+    """Each head that ran in closed loop, compared with the best of those that keep up."""
+    runs = [head.closed_loop for head, _ in entrants if head.closed_loop is not None and head.keeps_up is not False]
+    if not runs:
+        return entrants
+    best = max(runs, key=lambda run: (run.success_rate, run.score))
+
+    def versus_best(run: Evaluation | None) -> Paired | None:
+        return None if run is None or run is best else paired(run, best)
+
+    return [Entrant(replace(head, versus_best=versus_best(head.closed_loop)), ratios) for head, ratios in entrants]
