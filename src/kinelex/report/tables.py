@@ -88,25 +88,26 @@ def overview(result: Comparison) -> Table:
     return Table(f"A chunk of {result.horizon} steps, on held-out episodes", columns, rows, caption)
 
 
-def errors(result: Comparison) -> Table:
-    base, rows = result.baseline, [row for row in result.representations if row.wrong_token]
-    pairs = [(base.hold_still_rmse, base.hold_still_max_error), *((row.rmse, row.max_error) for row in rows)]
-    lines = [
-        [
-            d.name,
-            d.unit or "?",
-            number(base.motion_rms[i]),
-            *(f"{number(rms[i])} / {number(most[i])}" for rms, most in pairs),
-        ]
-        for i, d in enumerate(result.dimensions)
-    ]
+def rms_errors(result: Comparison) -> Table:
+    columns = {"motion": result.baseline.motion_rms, "hold still": result.baseline.hold_still_rmse}
+    columns |= {row.name: row.rmse for row in result.representations if row.wrong_token}
     caption = "motion: the RMS movement within a chunk. Continuous output adds only float32 rounding."
-    return Table(
-        "RMS / largest error, in robot units",
-        ["", "unit", "motion", "hold still", *(row.name for row in rows)],
-        lines,
-        caption,
-    )
+    return _by_dimension("RMS error, in robot units", result.dimensions, columns, caption)
+
+
+def largest_errors(result: Comparison) -> Table:
+    columns = {"hold still": result.baseline.hold_still_max_error}
+    columns |= {row.name: row.max_error for row in result.representations if row.wrong_token}
+    return _by_dimension("Largest error, in robot units", result.dimensions, columns)
+
+
+def _by_dimension(
+    title: str, dimensions: Sequence[Dimension], columns: dict[str, list[float]], caption: str = ""
+) -> Table:
+    rows = [
+        [d.name, d.unit or "?", *(number(values[i]) for values in columns.values())] for i, d in enumerate(dimensions)
+    ]
+    return Table(title, ["", "unit", *columns], rows, caption)
 
 
 def clipping(result: Comparison) -> Table:
