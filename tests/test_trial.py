@@ -1,5 +1,6 @@
 import json
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 import kinelex
 from kinelex.analysis.ambiguity import Ambiguity
 from kinelex.analysis.prediction import Ratio, Ratios
+from kinelex.analysis.recommendation import recommend
 from kinelex.analysis.scores import Episode, Evaluation
 from kinelex.analysis.trial import Entrant, HeadResult, judge
 from kinelex.data.obstacle import Obstacle
@@ -74,6 +76,17 @@ def test_the_budget_and_the_closed_loop_overrule_the_ratios():
     assert standings([entrant("noisy", 4, 0.6, 0.8, spread=0.5)], UNKNOWN) == [("noisy", "unproven")]
 
 
+def test_of_codes_that_are_learnt_equally_well_the_shortest_is_named():
+    def writer(name, steps, error):
+        result, ratios = entrant(name, steps, error, error)
+        return Entrant(replace(result, representation=name), ratios)
+
+    entrants = [entrant("flow", 4, 0.2, 0.3), writer("long", 40, 0.5), writer("short", 8, 0.53), writer("bad", 2, 0.8)]
+    options = {"horizon": 10, "fps": 10, "source": ["my data"], "tried": True}
+    advice = recommend(judge(entrants, UNKNOWN), [], None, UNKNOWN, **options)
+    assert (advice.head, advice.tokenizer, advice.command) == ("flow", "short", "kinelex train 'my data' --out=policy")
+
+
 def test_every_tokenizer_gets_a_writer():
     writers = contenders(None, ["fast", "cascade", "bspline"])[-3:]
     assert writers == [("fast", "fast", None), ("tokens", "tokens", None), ("bspline", "tokens", "bspline")]
@@ -86,7 +99,7 @@ def briefly(monkeypatch):
     monkeypatch.setattr(loop, "clock", lambda: next(ticks) / 15)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 1000)
     for name in "regression", "flow":
-        monkeypatch.setitem(RECIPES, name, RECIPES[name].__replace__(width=64, depth=2, learning_rate=6e-3))
+        monkeypatch.setitem(RECIPES, name, replace(RECIPES[name], width=64, depth=2, learning_rate=6e-3))
     return {"tokenizers": [], "heads": ["regression", "flow"], "minutes": 1}
 
 

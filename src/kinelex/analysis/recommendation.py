@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kinelex.analysis.ambiguity import Ambiguity
+from kinelex.analysis.prediction import MARGIN
 from kinelex.analysis.representations import Baseline, Representation
 from kinelex.analysis.trial import HeadResult, Ruling
 
@@ -29,7 +30,7 @@ class Recommendation:
     horizon: int
     execute_steps: int
     tokenizer: str | None
-    """The code that a model learnt best, of those that keep up and beat the baselines."""
+    """The shortest of the codes that a model learnt best, among those that keep up and beat the baselines."""
     command: str | None
     reasons: list[Reason]
 
@@ -49,21 +50,21 @@ def recommend(
     heads = [] if ruling is None else ruling.heads
     advised = next((head for head in heads if head.standing == "advised"), None)
     ties = [head.name for head in heads if head.standing == "tie"]
-    writers = [h for h in heads if h.representation != "continuous" and h.standing not in ("too slow", "unproven")]
+    writer = None if ruling is None else _best_writer(ruling)
     execute = max(1, horizon // 2)
     timing = (
         f"The figures are for chunks of {horizon} steps ({horizon / fps:.2g} s), of which {execute} are executed while "
         "the next is inferred. About a second is usual; give --horizon to try another."
     )
     reasons = [
-        *([] if ruling is None else [Reason("trial", "measured", _trial(ruling, writers))]),
+        *([] if ruling is None else [Reason("trial", "measured", _trial(ruling, writer))]),
         *_codes([row for row in representations if row.wrong_token], baseline),
         Reason("ambiguity", "measured", ambiguity.explanation + _averaging(ruling, ambiguity)),
         Reason("horizon", "rule of thumb", timing),
     ]
     command = None
     if advised is not None:
-        command = shlex.join(["kinelex", "train", *source, *advised.options, f"--horizon={horizon}", "--out=policy"])
+        command = shlex.join(["kinelex", "train", *source, *advised.options, "--out=policy"])
     return Recommendation(
         summary=_no_winner(ruling, tried) if advised is None else _winner(advised, ties),
         representation=None if advised is None else advised.representation,
@@ -71,7 +72,7 @@ def recommend(
         ties=ties,
         horizon=horizon,
         execute_steps=execute,
-        tokenizer=writers[0].representation if writers else None,
+        tokenizer=None if writer is None else writer.representation,
         command=command,
         reasons=reasons,
     )
@@ -102,17 +103,22 @@ def _no_winner(ruling: Ruling | None, tried: bool) -> str:
     )
 
 
-def _trial(ruling: Ruling, writers: Sequence[HeadResult]) -> str:
-    def ratio(head: HeadResult) -> str:
-        return f"{head.energy_ratio if ruling.ranked_by == 'energy' else head.error_ratio:.2f}"
+def _best_writer(ruling: Ruling) -> HeadResult | None:
+    proven = [head for head in ruling.heads if head.standing not in ("too slow", "unproven")]
+    writers = [head for head in proven if head.representation != "continuous"]
+    limit = min(map(ruling.ratio, writers), default=0) + MARGIN
+    tied = [head for head in writers if ruling.ratio(head) <= limit or head.standing == "advised"]
+    return min(tied, key=lambda head: head.sequential_steps, default=None)
 
+
+def _trial(ruling: Ruling, writer: HeadResult | None) -> str:
     first = ruling.heads[0]
     text = (
         f"On {ruling.episodes} held-out episode{'s' * (ruling.episodes > 1)}, {first.name} has an {ruling.ranked_by} "
-        f"ratio of {ratio(first)}, where holding still has 1 and the mean action {ruling.mean_ratio:.2f}."
+        f"ratio of {ruling.ratio(first):.2f}, where holding still has 1 and the mean action {ruling.mean_ratio:.2f}."
     )
-    if writers and writers[0] is not first:
-        text += f" If a model must write tokens, it learnt {writers[0].representation} best, at {ratio(writers[0])}."
+    if writer is not None and writer is not first:
+        text += f" If a model must write tokens, use {writer.representation}, which reached {ruling.ratio(writer):.2f}."
     if first.closed_loop is None:
         return f"{text} No head was run in closed loop."
     return f"{text} In closed loop, {first.name} had {first.closed_loop.success_rate:.0%} success."

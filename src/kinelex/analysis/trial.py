@@ -59,6 +59,10 @@ class Ruling:
     episodes: int
     """Those held out and scored."""
 
+    def ratio(self, head: HeadResult) -> float:
+        """The one that it was ranked by."""
+        return head.energy_ratio if self.ranked_by == "energy" else head.error_ratio
+
 
 def judge(entrants: Sequence[Entrant], ambiguity: Ambiguity) -> Ruling:
     """Advise the head with the fewest steps among those that tie for the lead; of equals, the first.

@@ -21,13 +21,15 @@ def demo(*, out: Path = Path("out/demo"), train: Train = None, json: Json = Fals
     """
     import numpy as np
 
+    from kinelex.actions.space_file import save_space
     from kinelex.base.files import writing
     from kinelex.data.obstacle import Obstacle
 
     data = Obstacle(fps=20).demonstrations(100)
     with writing(path := out / "obstacle.npz") as draft, draft.open("wb") as file:
         np.savez(file, action=data.actions, state=np.asarray(data.states), episode_ends=data.episode_ends, fps=20)
-    compare(str(path), out=out, train=train, json=json)
+    save_space(data.space, space := out / "space.toml")
+    compare(str(path), out=out, train=train, json=json, reading=Reading(space=space))
 
 
 def inspect(

@@ -81,6 +81,8 @@ class Trial:
     def _enter(self, head: Contender, training: Dataset, held: Dataset) -> Entrant:
         task = self.task
         as_the_task_does = task is not None and self.horizon == (task.horizon or training.default_horizon())
+        horizon = None if as_the_task_does else self.horizon
+        options = {"recipe": head.recipe, "tokenizer": head.tokenizer, "horizon": horizon, "inputs": self.inputs}
         policy = train(
             training,
             head.recipe,
@@ -88,7 +90,7 @@ class Trial:
             out=None if self.out is None else self.out / head.name,
             task=task,
             minutes=self.minutes,
-            horizon=None if as_the_task_does else self.horizon,
+            horizon=horizon,
             inputs=self.inputs or (None if task is not None else _without_cameras(training, held)),
             hold_out=0,
         )
@@ -99,7 +101,7 @@ class Trial:
         allowed = step_allowance(self.horizon, training.rate(), facts.sequential_steps)
         result = HeadResult(
             name=head.name,
-            options=[f"--recipe={head.recipe}", *([f"--tokenizer={head.tokenizer}"] if head.tokenizer else [])],
+            options=[f"--{name}={value}" for name, value in options.items() if value is not None],
             representation=facts.representation,
             training_steps=0 if facts.training is None else facts.training.steps,
             sequential_steps=facts.sequential_steps,
