@@ -65,6 +65,7 @@ def test_an_average_wins_only_where_it_is_safe():
     assert standings(entrants, UNKNOWN) == [("sharp", "advised"), ("mean", "averages"), ("wide", "worse")]
     assert standings(entrants, FORKS) == [("wide", "advised"), ("sharp", "worse"), ("mean", "averages")]
     assert standings([entrant("mean", 1, 0.1, 0.1), entrant("flow", 4, 0.07, 0.09)], UNKNOWN)[0] == ("mean", "advised")
+    assert standings([entrant("short", 3, 0.11, 0.3), entrant("flow", 4, 0.07, 0.09)], FORKS)[1] == ("short", "worse")
     assert standings(entrants[:1], FORKS) == [("mean", "averages")]
 
 

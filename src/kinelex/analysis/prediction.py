@@ -29,12 +29,12 @@ class Ratio(NamedTuple):
         low, high = mean_interval(np.array(list(self.residuals.values())))
         return max(self.value + low, 0.0), self.value + high
 
-    def beats(self, other: Ratio) -> bool:
+    def beats(self, other: Ratio, margin: float = MARGIN) -> bool:
         """Whether it is clearly the lower, episode by episode. One episode shows nothing clearly."""
         episodes = self.residuals.keys() & other.residuals.keys()
         lead = other.value - self.value
         differences = np.array([other.residuals[episode] - self.residuals[episode] for episode in episodes])
-        return lead > MARGIN and len(episodes) > 1 and lead + mean_interval(differences)[0] > 0
+        return lead > margin and len(episodes) > 1 and lead + mean_interval(differences)[0] > 0
 
 
 class Ratios(NamedTuple):

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kinelex.analysis.ambiguity import Ambiguity
-from kinelex.analysis.prediction import MARGIN
 from kinelex.analysis.representations import Baseline, Representation
-from kinelex.analysis.trial import HeadResult, Ruling
+from kinelex.analysis.trial import HeadResult, Ruling, tie_margin
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,8 @@ def _no_winner(ruling: Ruling | None, tried: bool) -> str:
 def _best_writer(ruling: Ruling) -> HeadResult | None:
     proven = [head for head in ruling.heads if head.standing not in ("too slow", "unproven")]
     writers = [head for head in proven if head.representation != "continuous"]
-    limit = min(map(ruling.ratio, writers), default=0) + MARGIN
+    best = min(map(ruling.ratio, writers), default=0)
+    limit = best + tie_margin(best, ruling.ranked_by)
     tied = [head for head in writers if ruling.ratio(head) <= limit or head.standing == "advised"]
     return min(tied, key=lambda head: head.sequential_steps, default=None)
 

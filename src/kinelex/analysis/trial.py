@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from kinelex.analysis.ambiguity import Ambiguity
-from kinelex.analysis.prediction import Ratio, Ratios
+from kinelex.analysis.prediction import MARGIN, Ratio, Ratios
 from kinelex.analysis.scores import Evaluation, Paired, paired
 
 PREDICTABLE = 0.3
 """With an error ratio below this, an average stays close to what was really done."""
 WELL_COVERED = 0.9
 """With near neighbours at this share of the moments, a fork would have been found."""
+FORK_MARGIN = 0.2
+"""Forks are few among the moments, so there a lead of this share of the leader's ratio counts, however small."""
 
 type Standing = Literal["advised", "tie", "worse", "averages", "too slow", "unproven"]
 
@@ -94,7 +96,8 @@ def judge(entrants: Sequence[Entrant], ambiguity: Ambiguity) -> Ruling:
         samplers = [entrant for entrant in left if not entrant.averages]
         candidates = left if safe or not samplers else samplers
         leader = min(map(ratio, candidates), key=lambda own: own.value)
-        tied = [entrant.result for entrant in candidates if not leader.beats(ratio(entrant))]
+        margin = tie_margin(leader.value, ranked_by)
+        tied = [entrant.result for entrant in candidates if not leader.beats(ratio(entrant), margin)]
         standings |= dict.fromkeys([entrant.result.name for entrant in left], "averages")
         standings |= dict.fromkeys([entrant.result.name for entrant in candidates], "worse")
         standings |= dict.fromkeys([head.name for head in tied], "tie")
@@ -108,6 +111,11 @@ def judge(entrants: Sequence[Entrant], ambiguity: Ambiguity) -> Ruling:
     heads = [replace(head, standing=standings[head.name]) for head, _ in sorted(entrants, key=place)]
     mean = max((entrant.ratios.mean for entrant in entrants), key=lambda own: len(own.residuals))
     return Ruling(heads, ranked_by, safe, mean.value, len(mean.residuals))
+
+
+def tie_margin(leader: float, ranked_by: str) -> float:
+    """How far behind the `leader`'s ratio another may be, and still tie."""
+    return min(MARGIN, FORK_MARGIN * leader) if ranked_by == "energy" else MARGIN
 
 
 def _averaging_is_safe(entrants: Sequence[Entrant], ambiguity: Ambiguity) -> bool:
