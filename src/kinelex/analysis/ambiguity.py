@@ -76,6 +76,7 @@ class _Survey(NamedTuple):
     forks: list[_Fork]
     judged: int
     timing: int
+    """The judged moments that differ only in timing."""
 
     @property
     def share(self) -> float:
@@ -95,15 +96,18 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array, meanings: Actio
     if len(usable) <= LEAST_NEIGHBOURS:
         return _unknown(f"{len(usable)} episodes are too few to tell modes from noise; it takes {LEAST_NEIGHBOURS + 1}")
     cameras = [name for name in data.cameras if name not in data.absent_cameras]
-    filmed = max(LEAST_FILMED_EPISODES, int(FILMED_FRAMES / data.episode_lengths.mean()))
-    kept = usable[spread_indices(len(usable), min(MOST_EPISODES, filmed if cameras else MOST_EPISODES))]
+    most = MOST_EPISODES
+    if cameras:
+        most = int(np.clip(FILMED_FRAMES / data.episode_lengths.mean(), LEAST_FILMED_EPISODES, MOST_EPISODES))
+    kept = usable[spread_indices(len(usable), most)]
     pool = Pool.of(data, kept, horizon)
     search = _Search(pool, pool.queries(kept[held_out(len(kept))], MOMENTS), scale, (meanings or data.space).rates())
 
     surveys = {"the state": search.survey(pool.state, np.zeros_like(pool.tasks))}
     if pool.tasks.any():
         surveys["and the task text"] = search.survey(pool.state, pool.tasks)
-    surveys["and recent motion"] = blind = search.survey(np.hstack([pool.state, pool.motion]), pool.tasks, timing=True)
+    blind = search.survey(np.hstack([pool.state, pool.motion]), pool.tasks, timing=True)
+    surveys["and recent motion"] = blind
     judged_share = blind.judged / len(search.queries)
     if judged_share < LEAST_JUDGED:
         return _unknown(
@@ -120,10 +124,12 @@ def measure_ambiguity(data: Dataset, horizon: int, scale: Array, meanings: Actio
 
         return blind._replace(forks=[fork for fork in blind.forks if not is_shown(fork)])
 
-    surveys |= {f"and the camera {name} alone": seeing([name]) for name in cameras if len(cameras) > 1}
     seen = seeing(cameras)
-    if cameras:
-        surveys["and the cameras" if len(cameras) > 1 else f"and the camera {cameras[0]}"] = seen
+    if len(cameras) > 1:
+        surveys |= {f"and the camera {name} alone": seeing([name]) for name in cameras}
+        surveys["and the cameras"] = seen
+    elif cameras:
+        surveys[f"and the camera {cameras[0]}"] = seen
 
     # In each episode, the fork that shows best: wide, clean and evenly split.
     ranked = sorted(seen.forks, key=lambda f: f.split.gap * min(f.split.separation, 10) * f.split.modes.var())

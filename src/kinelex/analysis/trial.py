@@ -16,6 +16,7 @@ FORK_MARGIN = 0.2
 """Forks are few among the moments, so there a lead of this share of the leader's ratio counts, however small."""
 
 type Standing = Literal["advised", "tie", "worse", "averages", "too slow", "unproven"]
+type Criterion = Literal["energy", "error"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,9 @@ class Entrant(NamedTuple):
     result: HeadResult
     ratios: Ratios
 
+    def ratio(self, criterion: Criterion) -> Ratio:
+        return self.ratios.energy if criterion == "energy" else self.ratios.error
+
     @property
     def averages(self) -> bool:
         """Whether it gives one answer in one step, whatever the noise."""
@@ -54,7 +58,7 @@ class Entrant(NamedTuple):
 class Ruling:
     heads: list[HeadResult]
     """Best first."""
-    ranked_by: Literal["energy", "error"]
+    ranked_by: Criterion
     averaging_is_safe: bool
     mean_ratio: float
     """The error ratio of always answering the mean action."""
@@ -72,48 +76,62 @@ def judge(entrants: Sequence[Entrant], ambiguity: Ambiguity) -> Ruling:
     At a fork only the energy ratio is fair, since the error ratio favours an average that nobody drove. Elsewhere the
     error ratio ranks control better.
     """
-    ranked_by: Literal["energy", "error"] = "energy" if ambiguity.has_forks else "error"
-
-    def ratio(entrant: Entrant) -> Ratio:
-        return entrant.ratios.energy if ambiguity.has_forks else entrant.ratios.error
-
+    ranked_by: Criterion = "energy" if ambiguity.has_forks else "error"
     safe = _averaging_is_safe(entrants, ambiguity)
     entrants = _paired_in_closed_loop(entrants)
     standings: dict[str, Standing] = {}
     for entrant in entrants:
-        head, (_, _, still, mean) = entrant
-        if head.keeps_up is False:
-            standings[head.name] = "too slow"
-        elif head.versus_best is not None and head.versus_best.verdict == "worse":
-            standings[head.name] = "worse"
-        elif head.closed_loop is not None and head.closed_loop.success_rate > 0:
-            continue
-        elif not (ratio(entrant).beats(still) and ratio(entrant).beats(mean)):
-            standings[head.name] = "unproven"
-        elif entrant.averages and ambiguity.has_forks:
-            standings[head.name] = "averages"
+        if reason := _ruled_out(entrant, ranked_by):
+            standings[entrant.result.name] = reason
     if left := [entrant for entrant in entrants if entrant.result.name not in standings]:
-        samplers = [entrant for entrant in left if not entrant.averages]
-        candidates = left if safe or not samplers else samplers
-        leader = min(map(ratio, candidates), key=lambda own: own.value)
-        margin = tie_margin(leader.value, ranked_by)
-        tied = [entrant.result for entrant in candidates if not leader.beats(ratio(entrant), margin)]
-        standings |= dict.fromkeys([entrant.result.name for entrant in left], "averages")
-        standings |= dict.fromkeys([entrant.result.name for entrant in candidates], "worse")
-        standings |= dict.fromkeys([head.name for head in tied], "tie")
-        standings[min(tied, key=lambda head: head.sequential_steps).name] = "advised"
+        standings |= _ranked(left, ranked_by, averaging_is_safe=safe)
 
     def place(entrant: Entrant) -> tuple[bool, float, float]:
         head = entrant.result
         success = 0 if head.closed_loop is None else head.closed_loop.success_rate
-        return standings[head.name] != "advised", -success, ratio(entrant).value
+        return standings[head.name] != "advised", -success, entrant.ratio(ranked_by).value
 
     heads = [replace(head, standing=standings[head.name]) for head, _ in sorted(entrants, key=place)]
     mean = max((entrant.ratios.mean for entrant in entrants), key=lambda own: len(own.residuals))
     return Ruling(heads, ranked_by, safe, mean.value, len(mean.residuals))
 
 
-def tie_margin(leader: float, ranked_by: str) -> float:
+def _ruled_out(entrant: Entrant, ranked_by: Criterion) -> Standing | None:
+    """Why a head cannot be advised, if it cannot. Success in closed loop outweighs the held-out ratios."""
+    head = entrant.result
+    if head.keeps_up is False:
+        return "too slow"
+    if head.versus_best is not None and head.versus_best.verdict == "worse":
+        return "worse"
+    if head.closed_loop is not None and head.closed_loop.success_rate > 0:
+        return None
+    own = entrant.ratio(ranked_by)
+    if not (own.beats(entrant.ratios.still) and own.beats(entrant.ratios.mean)):
+        return "unproven"
+    has_forks = ranked_by == "energy"
+    return "averages" if entrant.averages and has_forks else None
+
+
+def _ranked(entrants: Sequence[Entrant], ranked_by: Criterion, *, averaging_is_safe: bool) -> dict[str, Standing]:
+    """The standings of heads that are not ruled out. One of them is advised."""
+    samplers = [entrant for entrant in entrants if not entrant.averages]
+    samplers_only = bool(samplers) and not averaging_is_safe
+    candidates = samplers if samplers_only else entrants
+    leader = min((entrant.ratio(ranked_by) for entrant in candidates), key=lambda ratio: ratio.value)
+    margin = tie_margin(leader.value, ranked_by)
+
+    def standing(entrant: Entrant) -> Standing:
+        if samplers_only and entrant.averages:
+            return "averages"
+        return "worse" if leader.beats(entrant.ratio(ranked_by), margin) else "tie"
+
+    standings = {entrant.result.name: standing(entrant) for entrant in entrants}
+    tied = [head for head, _ in entrants if standings[head.name] == "tie"]
+    standings[min(tied, key=lambda head: head.sequential_steps).name] = "advised"
+    return standings
+
+
+def tie_margin(leader: float, ranked_by: Criterion) -> float:
     """How far behind the `leader`'s ratio another may be, and still tie."""
     return min(MARGIN, FORK_MARGIN * leader) if ranked_by == "energy" else MARGIN
 

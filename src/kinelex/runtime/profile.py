@@ -12,7 +12,10 @@ LEAST_CALLS, MOST_CALLS = 20, 5000
 
 
 def profile(policy: Policy, seconds: float = 2.0, *, least_calls: int = LEAST_CALLS) -> Profile:
-    """Time warm inferences on the example observation for about `seconds`."""
+    """Time warm inferences on the example observation for about `seconds`.
+
+    With `least_calls=1` there is no warm-up: that suits a slow policy that has just run.
+    """
     example, p, totals = policy.example_observation(), policy.pipeline, list[float]()
     stages: dict[str, float] = {}
     for _ in range(min(3, least_calls - 1)):

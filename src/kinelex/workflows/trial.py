@@ -23,8 +23,9 @@ MINUTES = 0.2
 CONTINUOUS = "regression", "l1", "flow-l1", "flow", "cascade"
 WRITER = "tokens"
 """The recipe for a tokenizer without one of its own."""
-MOST_FRAMES, LEAST_EPISODES = 100_000, 25
-"""So brief a training would not reach more frames."""
+MOST_FRAMES = 100_000
+"""So brief a training would not reach more."""
+LEAST_EPISODES = 25
 MOMENTS = 10, 200
 SCORED_STEPS = 4000
 """A head is scored at as many moments as take this many model steps, within those bounds."""
@@ -45,9 +46,14 @@ def contenders(heads: Sequence[str] | None, tokenizers: Sequence[str]) -> list[C
         for name in heads:
             lookup("recipe", name, RECIPES)
         return [Contender(name, name) for name in dict.fromkeys(heads)]
-    own = {recipe.tokenizer: name for name, recipe in RECIPES.items() if recipe.head == RECIPES[WRITER].head}
-    writers = [Contender(own[name], own[name]) if name in own else Contender(name, WRITER, name) for name in tokenizers]
-    return [*(Contender(name, name) for name in (*CONTINUOUS, *registered_heads())), *writers]
+    recipe_for = {recipe.tokenizer: name for name, recipe in RECIPES.items() if recipe.head == RECIPES[WRITER].head}
+
+    def writer(tokenizer: str) -> Contender:
+        if recipe := recipe_for.get(tokenizer):
+            return Contender(recipe, recipe)
+        return Contender(tokenizer, WRITER, tokenizer)
+
+    return [*(Contender(name, name) for name in (*CONTINUOUS, *registered_heads())), *map(writer, tokenizers)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +89,9 @@ class Trial:
         as_the_task_does = task is not None and self.horizon == (task.horizon or training.default_horizon())
         horizon = None if as_the_task_does else self.horizon
         options = {"recipe": head.recipe, "tokenizer": head.tokenizer, "horizon": horizon, "inputs": self.inputs}
+        inputs = self.inputs
+        if not inputs and task is None:
+            inputs = _without_cameras(training, held)
         policy = train(
             training,
             head.recipe,
@@ -91,7 +100,7 @@ class Trial:
             task=task,
             minutes=self.minutes,
             horizon=horizon,
-            inputs=self.inputs or (None if task is not None else _without_cameras(training, held)),
+            inputs=inputs or None,
             hold_out=0,
         )
         facts = policy.facts
